@@ -1,0 +1,25 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("quick")
+
+# Test processes share the cores; tests of threading set their own count.
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def data_file():
+    """Return the path of a file under TORCHBUDGET_DATA, or skip the test where it is absent."""
+
+    def find(name):
+        path = Path(os.environ.get("TORCHBUDGET_DATA", "/nonexistent"), name).resolve()
+        if not path.exists():
+            pytest.skip(f"needs {name} under TORCHBUDGET_DATA")
+        return path
+
+    return find

@@ -1,0 +1,3 @@
+"""Learners that pay for attributes."""
+
+__all__: list[str] = []

@@ -1,0 +1,139 @@
+"""What every learner that pays for attributes shares: its counters, and buying row by row."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Unpack
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchbudget import inputs
+from torchbudget.engines.block import Block
+from torchbudget.learner import Learner, LearnerOptions, PaidValueError
+from torchbudget.settings import CAP, PerRun
+
+
+class AttributeOptions(LearnerOptions, total=False):
+    max_attributes: PerRun
+
+
+class AttributeTrace(NamedTuple):
+    margin: Tensor  # [runs, steps]: the estimate of w·x from the reads, or NaN where there is none
+    columns: Tensor  # [runs, steps, most reads]: the attributes read, padded with -1
+
+
+class RowStepper(NamedTuple):
+    """One example's block, prepared once so that a step costs microseconds."""
+
+    x: Tensor  # [features]
+    y: Tensor  # [1]
+    wanted: Callable[[], Sequence[int]]  # the next example's columns; changes no state
+    step: Callable[[], None]
+
+
+class AttributeLearner(Learner):
+    """Linear regression that pays for each attribute it reads.
+
+    Args:
+        max_attributes: A cap on a run's total reads. The run ignores every example from the first
+            that it cannot pay for in full.
+    """
+
+    _domains = {"max_attributes": CAP}
+
+    max_attributes: Tensor
+    attributes_read: Tensor  # [runs], int64
+
+    def __init__(
+        self,
+        n_features: int,
+        settings: dict[str, PerRun],
+        /,
+        *,
+        max_attributes: PerRun = None,
+        **options: Unpack[LearnerOptions],
+    ) -> None:
+        super().__init__(n_features, {**settings, "max_attributes": max_attributes}, **options)
+        self._add_state("attributes_read", dtype=torch.int64)
+
+    def ask(self) -> list[int]:
+        """Return the distinct columns wanted of the next example, or [] once the budget is spent.
+
+        Asking changes nothing, so the answer stays the same until ``tell``.
+        """
+        if "wanted" not in self._prepared:
+            self._prepared["wanted"] = sorted(set(self._stepper().wanted()) - {-1})
+        return list(self._prepared["wanted"])
+
+    def tell(self, values: Any, y: float) -> None:
+        """Learn from the values of the columns that ``ask`` returned, in that order."""
+        columns, stepper = self.ask(), self._stepper()
+        if not columns:
+            raise ValueError("this learner wants no more values: its budget is spent or it diverged.")
+        values = np.asarray(values.cpu() if isinstance(values, Tensor) else values, np.float64)
+        if values.shape != (len(columns),):
+            raise ValueError(
+                f"expected {len(columns)} values, for columns {columns}, "
+                f"but got shape {list(values.shape)}."
+            )
+        if not np.isfinite(values).all():
+            column = columns[np.isfinite(values).argmin()]
+            raise PaidValueError(f"the value of column {column} is not finite; nothing was learnt.")
+        if not np.isfinite(y := float(y)):
+            raise ValueError(f"the target must be finite, but is {y}; nothing was learnt.")
+        row = np.zeros(self.n_features)
+        row[columns] = values
+        stepper.x.copy_(torch.from_numpy(row))
+        stepper.y.fill_(y)
+        del self._prepared["wanted"]
+        stepper.step()
+
+    def learn_by_fetching(
+        self, fetch: Callable[[int, list[int]], Any], y: Any, rows: Iterable[int] | None = None
+    ) -> None:
+        """Learn from ``fetch(row, columns)``, which is called once a row and returns the values.
+
+        ``rows`` defaults to every position of ``y``. If ``fetch`` raises, the learner is as it was
+        after the previous row; to go on, call again with the rows that remain.
+        """
+        targets = inputs.as_tensor(y, "y")
+        if targets.dim() != 1:
+            raise ValueError(f"y must be [rows], but is {list(targets.shape)}.")
+        _check_targets(targets)
+        by_row = targets.tolist()
+        for row in range(len(by_row)) if rows is None else map(int, rows):
+            target, columns = by_row[row], self.ask()
+            if not columns:
+                break
+            try:
+                self.tell(fetch(row, columns), target)
+            except Exception as error:
+                error.add_note(f"While fetching row {row}. The rows before it were learnt.")
+                raise
+
+    def _checked_call(self, *call: Any) -> Any:
+        self._prepared.pop("wanted", None)
+        return super()._checked_call(*call)
+
+    def _check_block(self, block: Block) -> None:
+        if block.is_sparse:
+            raise ValueError(f"{type(self).__name__} reads dense rows, but x is sparse.")
+        _check_targets(block.y)
+
+    def _stepper(self) -> RowStepper:
+        if "stepper" not in self._prepared:
+            self._require_one_run()
+            x, y = np.zeros((1, self.n_features)), np.zeros(1)
+            block, _ = inputs.make_block(x, y, None, None, self.n_features, 1, self.device)
+            self._prepared["stepper"] = RowStepper(block.x[0], block.y[0], *self._bind_row(block))
+        return self._prepared["stepper"]
+
+    def _bind_row(self, block: Block) -> tuple[Callable[[], Sequence[int]], Callable[[], None]]:
+        """Return RowStepper's ``wanted`` and ``step`` over a block of one float64 row."""
+        raise NotImplementedError
+
+
+def _check_targets(y: Tensor) -> None:
+    if not y.isfinite().all():
+        place = (~y.isfinite()).nonzero()[0].tolist()
+        raise ValueError(f"targets must be finite, but row {place[-1]} has {y[*place].item()}.")

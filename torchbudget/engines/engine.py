@@ -1,0 +1,91 @@
+"""Route an engine's call to a backend, through a ``torch.library`` operator."""
+
+import functools
+from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchbudget.engines.block import Block
+
+BACKENDS = ("auto", "reference", "cpu", "triton")
+
+_SCHEMA = (
+    "(Tensor[] block, Tensor[] settings, Tensor(a!)[] state, Tensor(b!)[] record, "
+    "int[] variant, str backend) -> ()"
+)
+
+
+class Engine:
+    """One algorithm on up to three backends.
+
+    A call takes a Block and four named tuples: ``settings`` ([runs] tensors), ``state`` (changed
+    in place), ``record`` (what the call reports) and ``variant`` (integers that pick the rule).
+    ``backends`` maps a backend to "module:function". The function takes those five; a "cpu" one
+    is a numba kernel, and takes the indices of its runs first and NumPy views of the tensors.
+    """
+
+    def __init__(self, name: str, parts: tuple[Any, ...], backends: dict[str, str]) -> None:
+        self.name, self._parts, self.backends = name, (Block, *parts), backends
+        qualified = f"torchbudget::{name}"
+        torch.library.define(qualified, _SCHEMA)
+        torch.library.impl(qualified, "default", self._implementation)
+        torch.library.register_fake(qualified, lambda *_: None)
+        self.operator = getattr(torch.ops.torchbudget, name).default
+
+    def __call__(self, backend: str, block: Block, *parts: Any) -> None:
+        chosen = self.choose(backend, block.y.device)
+        self.operator(list(block), *map(list, parts), chosen)
+
+    def bind(self, backend: str, block: Block, *parts: Any) -> Callable[[], None]:
+        """Return the same call with its set-up done, for stepping one row at a time."""
+        chosen = self.choose(backend, block.y.device)
+        if chosen != "cpu":
+            return functools.partial(self._function(chosen), block, *parts)
+        from torchbudget.engines import host
+
+        return host.bind(self._function(chosen), block, *parts)
+
+    def choose(self, backend: str, device: torch.device) -> str:
+        """Return the backend that will run. An engine with no such kernel uses plain torch."""
+        if backend == "auto":
+            backend = "cpu" if device.type == "cpu" else "reference"
+            if device.type == "cuda" and find_spec("triton"):
+                backend = "triton"
+        if backend == "cpu" and device.type != "cpu":
+            raise ValueError(f"backend='cpu' cannot run a learner on {device}; use 'auto'.")
+        if backend == "triton" and device.type != "cuda" and not _triton_interprets():
+            raise ValueError(
+                "backend='triton' needs the learner on a CUDA device, or TRITON_INTERPRET=1 "
+                "set before Python starts."
+            )
+        return backend if backend in self.backends else "reference"
+
+    def _function(self, backend: str) -> Callable[..., None]:
+        module, function = self.backends[backend].split(":")
+        return getattr(import_module(f"torchbudget.engines.{module}"), function)
+
+    def _implementation(
+        self,
+        block: list[Tensor],
+        settings: list[Tensor],
+        state: list[Tensor],
+        record: list[Tensor],
+        variant: list[int],
+        backend: str,
+    ) -> None:
+        given = (block, settings, state, record, variant)
+        parts = [part(*items) for part, items in zip(self._parts, given, strict=True)]
+        if backend == "cpu":
+            from torchbudget.engines import host
+
+            host.run_on_threads(self._function(backend), *parts)
+        else:
+            self._function(backend)(*parts)
+
+
+def _triton_interprets() -> bool:
+    return bool(find_spec("triton") and import_module("triton").knobs.runtime.interpret)

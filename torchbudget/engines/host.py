@@ -1,0 +1,118 @@
+"""What the numba kernels share: compiling, NumPy views, threads and random words."""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numba
+import numpy as np
+import torch
+from numba import uint32, uint64
+from torch import Tensor
+
+from torchbudget.engines.block import Block
+from torchbudget.philox import KEY_STEPS, LOW_HALF, MULTIPLIERS, ROUNDS
+
+Array: TypeAlias = Any  # a NumPy array inside a kernel
+Parts: TypeAlias = Any  # a named tuple of such arrays
+
+_TASKS_PER_THREAD = 8
+_RUNS_WORTH_SHARING_ROWS = 16
+_STEPS_WORTH_THREADS = 256
+_SOURCES = sorted(Path(__file__).parent.rglob("*.py"))
+_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile an entry point, which releases the GIL and is cached on disk."""
+    # numba's cache misses edits to callees in other files, so the name carries their digest.
+    function.__qualname__ += f"_{_DIGEST}"
+    return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+
+
+# Helpers of kernels cannot allocate: that spares them an atomic reference count on every array.
+_HELPER = {"_nrt": False, "error_model": "numpy", "no_cpython_wrapper": True}
+helper: Any = numba.njit(**_HELPER, no_cfunc_wrapper=True)
+inlined: Any = numba.njit(**_HELPER, no_cfunc_wrapper=True, forceinline=True)
+allocating: Any = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+class HostBlock(NamedTuple):
+    """A Block with a field for each precision, so that one compilation serves both."""
+
+    single: Array  # x if it is float32, else no rows
+    double: Array  # x if it is float64, else no rows
+    row_start: Array
+    columns: Array
+    values: Array
+    y: Array
+    order: Array
+    stream: Array
+    target: Array
+
+
+def bind(function: Any, block: Block, *parts: Any) -> Callable[[], None]:
+    return functools.partial(function, np.arange(len(block.stream)), *_views(block, parts))
+
+
+def run_on_threads(function: Any, block: Block, *parts: Any) -> None:
+    """Advance every run on torch's number of threads, with the runs of a stream side by side."""
+    views = _views(block, parts)
+    runs = np.argsort(views[0].stream, kind="stable")
+    n_threads = min(torch.get_num_threads(), len(runs))
+    if n_threads == 1 or len(runs) * block.n_steps < _STEPS_WORTH_THREADS:
+        function(runs, *views)
+        return
+    # Several tasks a thread even out runs of unlike cost, without parting the runs of a stream.
+    n_streams = len(np.unique(views[0].stream))
+    n_groups = max(n_streams, len(runs) // _RUNS_WORTH_SHARING_ROWS)
+    n_tasks = n_threads * min(max(n_groups // n_threads, 1), _TASKS_PER_THREAD)
+    # A pool that outlived the call would hang a forked child.
+    with ThreadPoolExecutor(n_threads) as pool:
+        list(pool.map(lambda task: function(task, *views), np.array_split(runs, n_tasks)))
+
+
+def _views(block: Block, parts: tuple[Any, ...]) -> list[Any]:
+    x, *rest = (tensor.numpy() for tensor in block)
+    single, double = (
+        x if x.dtype == dtype else np.empty((0, x.shape[1]), dtype)
+        for dtype in (np.float32, np.float64)
+    )
+    return [HostBlock(single, double, *rest)] + [
+        type(part)(*(item.numpy() if isinstance(item, Tensor) else item for item in part))
+        for part in parts
+    ]
+
+
+@inlined
+def cell(block: Parts, row: int, column: int) -> float:
+    if len(block.single):
+        return np.float64(block.single[uint64(row), uint64(column)])
+    return block.double[uint64(row), uint64(column)]
+
+
+@inlined
+def philox(seed: int, step: int, group: int) -> tuple[int, int, int, int]:
+    """Return slots 4 * group to 4 * group + 3 of a step, as ``philox.words`` does."""
+    half, low = uint64(32), uint64(LOW_HALF)
+    key0, key1 = uint64(seed) & low, uint64(seed) >> half
+    c0, c1, c2, c3 = uint64(step) & low, uint64(step) >> half, uint64(group) & low, uint64(0)
+    for _ in range(ROUNDS):
+        first, second = c0 * uint64(MULTIPLIERS[0]), c2 * uint64(MULTIPLIERS[1])
+        c0, c1 = ((second >> half) ^ c1 ^ key0) & low, second & low
+        c2, c3 = ((first >> half) ^ c3 ^ key1) & low, first & low
+        key0, key1 = key0 + uint64(KEY_STEPS[0]), key1 + uint64(KEY_STEPS[1])
+    return uint32(c0), uint32(c1), uint32(c2), uint32(c3)
+
+
+@inlined
+def uniform(word: int) -> float:
+    return (word + 0.5) * 2.0**-32
+
+
+@inlined
+def below(word: int, bound: int) -> int:
+    return (np.int64(word) * bound) >> 32

@@ -1,0 +1,3 @@
+"""Learners that pay for labels."""
+
+__all__: list[str] = []

@@ -1,0 +1,27 @@
+"""Refuse an allocation that cannot fit, before making it."""
+
+import psutil
+import torch
+
+_TOO_SMALL_TO_ASK = 2**26
+
+
+def free_bytes(device: torch.device) -> int:
+    """Return the memory that new tensors on this device can still take."""
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    return int(psutil.virtual_memory().available)
+
+
+def require(n_bytes: int, device: torch.device, what: str, limit: int | None = None) -> None:
+    """Raise MemoryError, with the size, if ``what`` exceeds ``limit`` or the free memory."""
+    if limit is None:
+        if n_bytes < _TOO_SMALL_TO_ASK:
+            return
+        limit = free_bytes(device)
+    if n_bytes > limit:
+        raise MemoryError(
+            f"{what} would take {n_bytes / 1e9:,.2f} GB, and {limit / 1e9:,.2f} GB is available "
+            f"on {device}. Use fewer runs at a time; a sweep does that by itself."
+        )
