@@ -1,0 +1,46 @@
+"""Data for the learners: public sets, generated streams and the user's own files."""
+
+from typing import Any
+
+from pydantic import ValidationError
+
+from torchbudget.data.digits import Digits
+from torchbudget.data.limits import DenseMean, HiddenAttribute, SparseMean
+from torchbudget.data.mnist import MNIST
+from torchbudget.data.source import DataError, Dataset, Generator, Source
+from torchbudget.data.tsybakov import Tsybakov
+
+__all__ = ["SOURCES", "DataError", "Dataset", "Generator", "load"]
+
+SOURCES: dict[str, type[Source]] = {
+    "digits": Digits,
+    "mnist": MNIST,
+    "tsybakov": Tsybakov,
+    "hidden-attribute": HiddenAttribute,
+    "dense-mean": DenseMean,
+    "sparse-mean": SparseMean,
+}
+
+
+def load(
+    source: str, seed: int = 0, for_samplers: bool = False, **keys: Any
+) -> Dataset | Generator:
+    """Return the data that a spec's ``[data]`` table with these keys gives one seed.
+
+    ``for_samplers`` chooses a table's default preparation: for samplers, or for attribute learners.
+
+    >>> load("digits", classes=[3, 5]).class_names
+    ('3', '5')
+    """
+    if source not in SOURCES:
+        raise DataError(f"there is no source {source!r}. Choose from {', '.join(SOURCES)}.")
+    known = [key for key in SOURCES[source].model_fields if key != "source"]
+    if unknown := [key for key in keys if key not in known]:
+        raise DataError(f"{source} has no key {unknown[0]!r}. Its keys are {', '.join(known)}.")
+    try:
+        chosen = SOURCES[source](**keys)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = "".join(f"{k} = {keys[k]!r}: " if k in keys else f"{k}: " for k in fault["loc"][:1])
+        raise DataError(f"{place}{fault['msg'].removeprefix('Value error, ')}.") from None
+    return chosen.load(seed, for_samplers=for_samplers)

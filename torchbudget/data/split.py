@@ -1,0 +1,41 @@
+"""Choose the training and test rows of stored data."""
+
+import numpy as np
+
+from torchbudget.data.source import DataError
+
+DEFAULT_TEST_FRACTION = 0.2
+
+# Keeps a split apart from anything else that is drawn from the same seed.
+_SPLIT_SALT = 0x73706C6974
+
+
+def permutation(n_rows: int, seed: int) -> np.ndarray:
+    # NumPy promises stable raw bits across versions, but not stable shuffles.
+    return np.argsort(np.random.PCG64([_SPLIT_SALT, int(seed) % 2**64]).random_raw(n_rows))
+
+
+def split_rows(
+    is_test: np.ndarray,
+    seed: int,
+    *,
+    test_fraction: float | None,
+    n_examples: int | None,
+    shuffle: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the training and the test rows, each in stored order.
+
+    A ``test_fraction`` pools all rows and replaces the split that ``is_test`` gives. ``n_examples``
+    keeps a random subset of the training rows, or the first ones where the order matters.
+    """
+    order = permutation(len(is_test), seed)
+    if test_fraction is None:
+        train, test = order[~is_test[order]], np.flatnonzero(is_test)
+    else:
+        n_test = max(1, round(test_fraction * len(order))) if test_fraction else 0
+        train, test = order[n_test:], np.sort(order[:n_test])
+    if not len(train):
+        raise DataError(
+            f"none of the {len(order)} rows is left to train on. Lower test_fraction or add rows."
+        )
+    return np.sort(train[:n_examples]) if shuffle else np.sort(train)[:n_examples], test
