@@ -201,16 +201,8 @@ class Learner(nn.Module):
         self.register_buffer(name, torch.zeros(size, dtype=dtype, device=self.device))
 
     def _gather(self, part: Any, **given: Tensor) -> Any:
-        """Fill an engine's named tuple from the buffers of the same names.
-
-        A field that this learner lacks is zeros, [runs, 0, ...] if ``part.optional`` gives its
-        dimensions and type there.
-        """
-        optional = getattr(part, "optional", {})
+        """Fill an engine's named tuple from the buffers of the same names."""
         found = {**self._buffers, **given}
-        for name in optional.keys() - found.keys():
-            n_dims, dtype = optional[name]
-            found[name] = self.seed.new_zeros(self.n_runs, *[0] * (n_dims - 1), dtype=dtype)
         return part(*(found[name] for name in part._fields))
 
     def _require_one_run(self) -> None:
@@ -219,6 +211,10 @@ class Learner(nn.Module):
                 f"ask and tell buy data for one run, but this learner holds {self.n_runs}; "
                 "take one with learner.select(run)."
             )
+
+    def _one_row_block(self) -> Block:
+        x, y = torch.zeros(1, self.n_features, dtype=torch.float64), torch.zeros(1)
+        return inputs.make_block(x, y, None, None, self.n_features, 1, self.device)[0]
 
     def _checked_call(
         self, advance: Callable[..., Any], x: Any, y: Any, order: Any, stream: Any, trace: bool

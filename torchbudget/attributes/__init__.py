@@ -1,3 +1,13 @@
 """Learners that pay for attributes."""
 
-__all__: list[str] = []
+from torchbudget.attributes.aelr import AELR, TwoPhaseAELR
+from torchbudget.attributes.aer import AER
+from torchbudget.attributes.aerr import AERR, TwoPhaseAERR
+
+__all__ = [
+    "AELR",
+    "AER",
+    "AERR",
+    "TwoPhaseAELR",
+    "TwoPhaseAERR",
+]

@@ -123,8 +123,7 @@ class AttributeLearner(Learner):
     def _stepper(self) -> RowStepper:
         if "stepper" not in self._prepared:
             self._require_one_run()
-            x, y = np.zeros((1, self.n_features)), np.zeros(1)
-            block, _ = inputs.make_block(x, y, None, None, self.n_features, 1, self.device)
+            block = self._one_row_block()
             self._prepared["stepper"] = RowStepper(block.x[0], block.y[0], *self._bind_row(block))
         return self._prepared["stepper"]
 

@@ -22,14 +22,15 @@ Parts: TypeAlias = Any  # a named tuple of such arrays
 _TASKS_PER_THREAD = 8
 _RUNS_WORTH_SHARING_ROWS = 16
 _STEPS_WORTH_THREADS = 256
-_SOURCES = sorted(Path(__file__).parent.rglob("*.py"))
-_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile an entry point, which releases the GIL and is cached on disk."""
     # numba's cache misses edits to callees in other files, so the name carries their digest.
-    function.__qualname__ += f"_{_DIGEST}"
+    folders = Path(__file__).parent, Path(function.__code__.co_filename).parent
+    sources = (path for folder in folders for path in sorted(folder.glob("*.py")))
+    callees = b"".join(path.read_bytes() for path in sources if not path.name.startswith("gpu"))
+    function.__qualname__ += f"_{hashlib.sha256(callees).hexdigest()[:12]}"
     return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
 
 

@@ -1,0 +1,124 @@
+"""A run while a kernel holds it: its lazy form, and the ways into and out of that form.
+
+The iterate is ``scale·(value − sign(value)·offset)``; AER uses the offset, AERR and AELR the scale.
+The sum of the iterates is ``settled + value·scale_sum − sign(value)·offset_sum``, so a step touches
+only the columns that it changes. These differences cancel unless they are re-based now and then.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from torchbudget.engines.gradient import AELR, AER, AERR, MOMENT_FLOOR, tree
+from torchbudget.engines.host import Array, helper, inlined
+from torchbudget.engines.simd import poke
+
+_WHOLE = ["run", "seed", "k", "half", "seen", "reads_left", "rebase_at", "words_from", "words_to"]
+_REAL = ["radius", "pace", "offset", "offset_sum", "scale", "scale_sum", "first_scale"]
+_REAL += ["mass", "peak_mass", "count", "norm", "peak_norm", "shift", "x_mass"]
+SCALARS = np.dtype(
+    [(name, np.int64) for name in [*_WHOLE, "row", "live", "n_examples"]]
+    + [(name, np.float64) for name in _REAL]
+)
+_STEPS_BETWEEN_REBASES = 4096
+
+
+class Lane(NamedTuple):
+    s: Any  # a record of SCALARS
+    tree: Array  # for the two-phase forms, the COUNT plane holds the masses of the reads for x
+    levels: Array
+    value: Array  # [features]
+    norm: Array  # [features]: each column's share of AELR's normaliser
+    boost: Array  # [features]: √s, in the second phase
+    iterate: Array  # the run's rows of the state
+    settled: Array
+
+
+@inlined
+def sign(value: float) -> float:
+    return np.float64(value > 0) - np.float64(value < 0)
+
+
+@inlined
+def hyperbolic(theta: float, shift: float) -> tuple[float, float]:
+    """Return sinh θ and cosh θ, both times 2·exp(−shift)."""
+    large, gap = math.exp(abs(theta) - shift), -math.expm1(-2 * abs(theta))
+    return math.copysign(large * gap, theta), large * (2 - gap)
+
+
+@inlined
+def mass_of(lane: Lane, rule: int, column: int, value: float) -> float:
+    if lane.s.x_mass > 0:
+        return abs(value) * lane.boost[np.uint64(column)]
+    return value * value if rule == AERR else abs(value)
+
+
+@helper
+def enter(lane: Lane, rule: int) -> None:
+    """Build the lazy form from the state."""
+    s, n_features = lane.s, len(lane.value)
+    s.offset = s.offset_sum = s.scale_sum = s.shift = 0.0
+    s.rebase_at = s.seen + max(_STEPS_BETWEEN_REBASES, 4 * n_features)
+    if rule == AELR:
+        for theta in lane.iterate:
+            s.shift = max(s.shift, abs(theta))
+    norm = 0.0
+    for column in range(n_features):
+        value, place = lane.iterate[column], tree.leaf(column)
+        if rule == AER:
+            poke(lane.tree, place + tree.COUNT, np.float64(value != 0))
+            poke(lane.tree, place + tree.LOW, abs(value) if value != 0 else np.inf)
+        elif rule == AERR:
+            norm += value * value
+        else:
+            value, lane.norm[column] = hyperbolic(value, s.shift)
+            norm += lane.norm[column]
+        lane.value[column] = value
+        poke(lane.tree, place + tree.MASS, mass_of(lane, rule, column, value))
+    s.mass = s.peak_mass = tree.accumulate(lane.tree, lane.levels, tree.MASS, n_features)
+    s.norm = s.peak_norm = norm
+    s.scale = s.first_scale = s.radius / norm if rule == AELR else 1.0
+    s.count = 0.0
+    if rule == AER:
+        s.count = tree.accumulate(lane.tree, lane.levels, tree.COUNT, n_features)
+        tree.find_lows(lane.tree, lane.levels, n_features)
+
+
+@helper
+def leave(lane: Lane, rule: int) -> None:
+    """Write the lazy form back to the state. AELR's θ is there already."""
+    offset, offset_sum = lane.s.offset, lane.s.offset_sum
+    scale, scale_sum = lane.s.scale, lane.s.scale_sum
+    for column in range(len(lane.value)):
+        value = lane.value[column]
+        lane.settled[column] += value * scale_sum - sign(value) * offset_sum
+        if rule != AELR:
+            lane.iterate[column] = scale * (value - sign(value) * offset)
+
+
+@helper
+def adopt_moments(lane: Lane, rule: int, second_moment: Array) -> None:
+    """Draw from these second moments from the next ``enter`` on, unless they are still zero."""
+    lane.s.x_mass = 0.0
+    if second_moment[0] > 0:
+        for column, moment in enumerate(second_moment):
+            lane.boost[column] = math.sqrt(moment)
+            poke(lane.tree, tree.leaf(column) + tree.COUNT, x_mass_of(lane, rule, column))
+        lane.s.x_mass = tree.accumulate(lane.tree, lane.levels, tree.COUNT, len(second_moment))
+
+
+@inlined
+def x_mass_of(lane: Lane, rule: int, column: int) -> float:
+    boost = lane.boost[np.uint64(column)]
+    return boost if rule == AERR else boost * boost
+
+
+@helper
+def estimate_moments(square_sum: Array, read_count: Array, second_moment: Array) -> None:
+    mean = 0.0
+    for column in range(len(square_sum)):
+        second_moment[column] = square_sum[column] / max(read_count[column], 1.0)
+        mean += second_moment[column] / len(square_sum)
+    for column in range(len(square_sum)):
+        second_moment[column] = (second_moment[column] / mean if mean > 0 else 0.0) + MOMENT_FLOOR

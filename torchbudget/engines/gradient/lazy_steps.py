@@ -1,0 +1,122 @@
+"""The updates of AER, AERR and AELR in O(k log d), on a lane's lazy form.
+
+Each adds ``moves`` to the columns in ``picks``. ``size`` is the sum of their magnitudes.
+"""
+
+import math
+
+import numpy as np
+from numba import uint64
+
+from torchbudget.engines.gradient import AER, AERR, tree
+from torchbudget.engines.gradient.lane import Lane, enter, hyperbolic, leave, mass_of, sign
+from torchbudget.engines.host import Array, helper, inlined
+
+# How far a lazy quantity may outgrow what it stands for before it is re-based.
+_OFFSET_RANGE = 2.0**10
+_SCALE_RANGE = 2.0**16
+_FALL_RANGE = 2.0**10
+
+
+@inlined
+def aer_step(lane: Lane, picks: Array, moves: Array, size: float) -> None:
+    s = lane.s
+    ball = s.radius * s.seen
+    if size > _OFFSET_RANGE * ball:
+        _wild_aer_step(lane, picks, moves, ball)
+    else:
+        for slot in range(s.half):
+            old = lane.value[uint64(picks[slot])]
+            z = old - sign(old) * s.offset + moves[slot]
+            _set_magnitude(lane, picks[slot], z + sign(z) * s.offset)
+        # Projection takes one amount from every magnitude, and drops those that it passes.
+        if s.mass - s.offset * s.count > ball:
+            while True:
+                offset = (s.mass - ball) / s.count
+                column = tree.find_at_most(lane.tree, lane.levels, offset)
+                if column < 0 or s.count == 1:
+                    break
+                _set_magnitude(lane, column, 0.0)
+            s.offset = offset
+    share = 1 / s.seen
+    s.scale_sum += share
+    s.offset_sum += s.offset * share
+    if s.offset > _OFFSET_RANGE * ball:
+        s.rebase_at = s.seen
+
+
+@inlined
+def _set_magnitude(lane: Lane, column: int, new: float) -> None:
+    s, at = lane.s, uint64(column)
+    old, lane.value[at] = lane.value[at], new
+    lane.settled[at] += (old - new) * s.scale_sum - (sign(old) - sign(new)) * s.offset_sum
+    mass, count = abs(new) - abs(old), np.float64(new != 0) - np.float64(old != 0)
+    s.mass += mass
+    s.count += count
+    tree.change(lane.tree, lane.levels, column, mass, count, abs(new) if new != 0 else np.inf)
+
+
+@helper
+def _wild_aer_step(lane: Lane, picks: Array, moves: Array, ball: float) -> None:
+    """Take a step that dwarfs the ball densely, measuring magnitudes from the largest."""
+    leave(lane, AER)
+    z, largest, norm = lane.iterate, 0.0, 0.0
+    for slot in range(lane.s.half):
+        z[picks[slot]] += moves[slot]
+    for entry in z:
+        largest, norm = max(largest, abs(entry)), norm + abs(entry)
+    if norm > ball:
+        cut, n_kept = -ball, len(z) + 1
+        while True:
+            total, count = 0.0, 0
+            for entry in z:
+                if abs(entry) - largest > cut:
+                    total, count = total + (abs(entry) - largest), count + 1
+            if count >= n_kept:
+                break
+            cut, n_kept = (total - ball) / count, count
+        for column, entry in enumerate(z):
+            z[column] = sign(entry) * max(abs(entry) - largest - cut, 0.0)
+    enter(lane, AER)
+
+
+@inlined
+def scaled_step(
+    lane: Lane, rule: int, picks: Array, moves: Array, size: float, pending: Array
+) -> None:
+    """``pending`` [features] is zero before and after: it sums the moves of a repeated column."""
+    s = lane.s
+    if rule == AERR and size > _SCALE_RANGE * s.radius * s.scale:
+        leave(lane, rule)
+        enter(lane, rule)
+    for slot in range(s.half):
+        pending[uint64(picks[slot])] += moves[slot]
+    for slot in range(s.half):
+        at = uint64(picks[slot])
+        move, pending[at], old = pending[at], 0.0, lane.value[at]
+        if move == 0:
+            continue
+        if rule == AERR:
+            new = old + move / s.scale
+            s.norm += new * new - old * old
+        else:
+            lane.iterate[at] += min(max(move, -1.0), 1.0)
+            new, norm = hyperbolic(lane.iterate[at], s.shift)
+            s.norm += norm - lane.norm[at]
+            lane.norm[at] = norm
+        lane.value[at] = new
+        lane.settled[at] += (old - new) * s.scale_sum
+        mass = mass_of(lane, rule, at, new) - mass_of(lane, rule, at, old)
+        s.mass += mass
+        tree.add_mass(lane.tree, lane.levels, picks[slot], mass)
+        s.peak_mass, s.peak_norm = max(s.peak_mass, s.mass), max(s.peak_norm, s.norm)
+    if s.mass * _FALL_RANGE < s.peak_mass or s.norm * _FALL_RANGE < s.peak_norm:
+        leave(lane, rule)
+        enter(lane, rule)
+    if rule != AERR:
+        s.scale = s.radius / s.norm
+    elif s.scale * s.scale * s.norm > s.radius * s.radius:
+        s.scale = s.radius / math.sqrt(s.norm)
+    s.scale_sum += s.scale
+    if s.scale * _SCALE_RANGE < s.first_scale:
+        s.rebase_at = s.seen

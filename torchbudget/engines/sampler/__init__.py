@@ -1,0 +1,84 @@
+"""The samplers' engines: RLS in primal and in dual form, and the first-order updates.
+
+All three follow one protocol (predict, test the rule, ask, store) and take the same arguments.
+A run has one head for two classes, and otherwise one a class.
+"""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from torchbudget.engines.engine import Engine
+
+# Clocks, which multiply the threshold at step t: 1, ln t, ln(1 + t), t^kappa.
+STEADY, LOG, LOG_1P, POWER = range(4)
+# Updates. PULLED is RLS after pulling the margin into [-1, 1].
+LEAST_SQUARES, PULLED, PERCEPTRON, PASSIVE_AGGRESSIVE = range(4)
+# Modes. ASK is the half of LEARN before the label, TELL the half after. TEACH is a free label.
+LEARN, ASK, TELL, TEACH = range(4)
+
+MOST_STEERING = 50.0
+# A variance below this is no rounding error: the matrix has lost definiteness.
+LEAST_VARIANCE = -1e-9
+
+
+class Settings(NamedTuple):
+    seed: Tensor
+    threshold: Tensor
+    rate: Tensor  # the share of labels to steer toward; negative for no steering
+    warmup: Tensor
+    max_labels: Tensor
+    reg: Tensor
+    kappa: Tensor
+    eigenvalue: Tensor  # the theory's SSNL; 0 for none
+    patience: Tensor
+    C: Tensor
+    gamma: Tensor
+
+
+class State(NamedTuple):
+    """What a form does not use has no elements."""
+
+    examples_seen: Tensor
+    labels_queried: Tensor
+    examples_stored: Tensor
+    diverged: Tensor
+    confusion: Tensor  # [runs, classes, classes], int64: online counts by (label, prediction)
+    class_counts: Tensor  # [runs, classes], int64: the labels received
+    primed: Tensor  # [runs], bool: the last row met a delayed rule
+    streak: Tensor  # [runs], int64: correct queries in a row, for SMALL_ANGLE
+    shrink: Tensor  # [runs]: the product of its halvings
+    weight_norm: Tensor  # [runs]: the mean ‖w‖² of the heads, kept by the first-order form
+    weights: Tensor  # [runs, heads, features]; not under the RBF kernel
+    inverse: Tensor  # [runs, features, features]: P, in the primal form
+    stored_columns: Tensor  # [runs, capacity, width], int32; from here on, the dual form
+    stored_values: Tensor  # [runs, capacity, width]: each row's non-zeros, then zeros
+    stored_length: Tensor  # [runs, capacity], int32
+    stored_norm: Tensor  # [runs, capacity]: squared
+    factor: Tensor  # [runs, capacity, capacity]: lower triangular, MᵀM = (reg·I + Gram)⁻¹
+    dual_weights: Tensor  # [runs, heads, capacity]
+
+
+class Record(NamedTuple):
+    fault: Tensor  # [runs, 2]
+    margin: Tensor  # [runs, steps, heads]; these three have no steps without a trace
+    queried: Tensor  # [runs, steps], bool
+    stored: Tensor  # [runs, steps], bool
+
+
+class Variant(NamedTuple):
+    rule: int
+    clock: int = STEADY
+    update: int = LEAST_SQUARES
+    mistakes_only: int = 0
+    delayed: int = 0  # ask for the row after the one that meets the rule
+    rbf: int = 0
+    mode: int = LEARN
+
+
+def _engine(form: str) -> Engine:
+    backends = {"reference": f"sampler.reference:{form}", "cpu": f"sampler.cpu_{form}:advance"}
+    return Engine(f"{form}_steps", (Settings, State, Record, Variant), backends)
+
+
+ENGINES = {form: _engine(form) for form in ("primal", "dual", "first_order")}

@@ -1,0 +1,154 @@
+"""The samplers' protocol in batched torch: one row at a time, on any device."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from torchbudget import philox
+from torchbudget.engines.block import Block
+from torchbudget.engines.sampler import (
+    ASK,
+    LEARN,
+    LEAST_VARIANCE,
+    LOG,
+    LOG_1P,
+    MOST_STEERING,
+    PASSIVE_AGGRESSIVE,
+    PERCEPTRON,
+    POWER,
+    PULLED,
+    TEACH,
+    Record,
+    Settings,
+    State,
+    Variant,
+    forms,
+    rules,
+)
+
+
+def _advance(
+    form: Callable[..., forms.Look],
+    block: Block,
+    settings: Settings,
+    state: State,
+    record: Record,
+    variant: Variant,
+) -> None:
+    widest = block.widest_row()
+    for position in range(block.n_steps):
+        row = block.order[block.stream, position]
+        x = block.dense_rows(row.clamp_min(0), widest)
+        active = (row >= 0) & ~state.diverged & (record.fault[:, 0] < 0)
+        broken = ~x.isfinite()
+        faulty = active & broken.any(1)
+        place = torch.stack([row, broken.byte().argmax(1)], 1)
+        record.fault.copy_(place.where(faulty[:, None], record.fault))
+        active &= ~faulty
+
+        look = form(x, settings, state, variant)
+        sound = (look.margins.sum(1) + look.variance + look.norm).isfinite()
+        state.diverged.logical_or_(active & ~(sound & (look.variance >= LEAST_VARIANCE)))
+        active &= ~state.diverged
+        look = look._replace(variance=look.variance.clamp_min(0))
+
+        has_label = active
+        if variant.mode in (LEARN, ASK):
+            has_label = _decide(active, look, settings, state, variant)
+        storing = torch.zeros_like(active)
+        if variant.mode != ASK:
+            y = block.y[block.target, row]
+            label = (y > 0).long() if look.margins.shape[1] == 1 else y.long()
+            if variant.mode == LEARN:
+                _score(active, label, look.margins, state)
+            storing = _take_label(has_label, label, look, settings, state, variant)
+        if record.queried.shape[1]:
+            record.margin[:, position] = look.margins.where(active[:, None], torch.nan)
+            record.queried[:, position], record.stored[:, position] = has_label, storing
+
+
+primal = partial(_advance, forms.primal)
+dual = partial(_advance, forms.dual)
+first_order = partial(_advance, forms.first_order)
+
+
+def _decide(
+    active: Tensor, look: forms.Look, settings: Settings, state: State, variant: Variant
+) -> Tensor:
+    """Return the runs that ask for this row's label, and count the row and the request."""
+    step = state.examples_seen + 1
+    t, stored = step.double(), state.examples_stored.double()
+    margin = look.margins[:, 0]
+    if look.margins.shape[1] > 1:
+        best, second = look.margins.topk(2, 1).values.unbind(1)
+        margin = (best - second) / 2
+
+    clocks = {LOG: t.log(), LOG_1P: t.log1p(), POWER: t**settings.kappa}
+    level = settings.threshold * clocks.get(variant.clock, 1)
+    behind = (settings.rate * t - state.labels_queried).clamp_max(MOST_STEERING)
+    level = level.where(settings.rate < 0, level * behind.exp())
+    if variant.rule == rules.SMALL_ANGLE:
+        level = level * state.shrink * state.weight_norm.sqrt()
+    coin = philox.uniform(philox.words(settings.seed, step, 1))[:, 0]
+    asks = rules.RULES[variant.rule](margin, look.variance, look.norm, stored, level, coin)
+
+    # A row of zeros meets every margin test, and teaches nothing.
+    counts = active & ((look.norm > 0) | (variant.rule == rules.ALWAYS))
+    if variant.delayed:
+        asks, primed = state.primed.clone(), asks.where(counts, state.primed)
+        state.primed.copy_(primed)
+        # The theory asks while N ≤ 16·max(d, ln t) / λ².
+        enough = 16 * t.log().clamp_min(state.weights.shape[2])
+        asks |= (settings.eigenvalue > 0) & (stored * settings.eigenvalue**2 <= enough)
+    asks = asks | (state.labels_queried < settings.warmup)
+    asks &= counts & (state.labels_queried < settings.max_labels)
+    state.examples_seen.add_(active)
+    state.labels_queried.add_(asks)
+    return asks
+
+
+def _score(active: Tensor, label: Tensor, margins: Tensor, state: State) -> None:
+    prediction = (margins[:, 0] > 0).long() if margins.shape[1] == 1 else margins.argmax(1)
+    cell = label * state.confusion.shape[2] + prediction
+    state.confusion.flatten(1).scatter_add_(1, cell[:, None], active.long()[:, None])
+
+
+def _take_label(
+    has_label: Tensor,
+    label: Tensor,
+    look: forms.Look,
+    settings: Settings,
+    state: State,
+    variant: Variant,
+) -> Tensor:
+    """Learn from the label in the runs that have it; return those that stored the row."""
+    is_label = one_hot(label, state.class_counts.shape[1])
+    state.class_counts.add_(is_label * has_label[:, None])
+    m, v = look.margins, look.variance[:, None]
+    y = 2.0 * is_label[:, -m.shape[1] :].double() - 1
+    if m.shape[1] == 1:
+        mistake = (y * m)[:, 0] <= 0
+    else:
+        mistake = m.gather(1, label[:, None])[:, 0] <= m.where(y < 0, -torch.inf).amax(1)
+
+    if variant.update in (PERCEPTRON, PASSIVE_AGGRESSIVE):
+        hinge = (1 - y * m).clamp_min(0) / look.norm[:, None]
+        passive = variant.update == PASSIVE_AGGRESSIVE
+        steps = y * (hinge.minimum(settings.C[:, None]) if passive else y * m <= 0)
+        storing = has_label & (steps != 0).any(1)
+    else:
+        pulled = m.clamp(-1, 1) if variant.update == PULLED else m
+        steps = (y - pulled) / (1 + v) - ((m - pulled) / v).where(v > 0, 0)
+        storing = has_label & (mistake | (variant.mode == TEACH or not variant.mistakes_only))
+    look.store(storing, steps)
+    state.examples_stored.add_(storing)
+
+    if variant.rule == rules.SMALL_ANGLE and variant.mode != TEACH:
+        streak = ((state.streak + 1) * ~mistake).where(has_label, state.streak)
+        halves = streak >= settings.patience
+        state.shrink.copy_((state.shrink / 2).where(halves, state.shrink))
+        state.streak.copy_(streak * ~halves)
+    return storing

@@ -1,0 +1,201 @@
+"""Packs of sixteen float64 for the numba kernels, which LLVM maps to the machine's vectors.
+
+Loops of sixteen or so are too short for LLVM to vectorise by itself. Arrays are C-contiguous and
+are indexed flat here, with no bounds check.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+from torchbudget.engines.host import Array, allocating, inlined
+
+WIDTH = 16
+
+_I32, _I64, _DOUBLE = ir.IntType(32), ir.IntType(64), ir.DoubleType()
+_VECTOR = ir.VectorType(_DOUBLE, WIDTH)
+_LANES = ir.Constant(ir.VectorType(_I64, WIDTH), list(range(WIDTH)))
+_ZEROS = ir.Constant(_VECTOR, None)
+
+
+class _PackType(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="torchbudget.Pack")
+
+
+@register_model(_PackType)
+class _PackModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, front_type: Any) -> None:
+        super().__init__(manager, front_type, _VECTOR)
+
+
+_PACK = _PackType()
+
+
+def _instruction(result: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Make a numba function from one that emits LLVM. An array reaches it as its data pointer."""
+
+    def define(emit: Callable[..., Any]) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            values = [
+                context.make_array(kind)(context, builder, value).data
+                if isinstance(kind, types.Array)
+                else value
+                for kind, value in zip(signature.args, arguments, strict=True)
+            ]
+            value = emit(builder, *values)
+            return context.get_dummy_value() if result == types.void else value
+
+        def typed(*kinds: Any) -> Any:
+            plain = (types.int64 if isinstance(kind, types.Integer) else kind for kind in kinds)
+            return result(*plain), lower
+
+        # numba reads the number of arguments from the signature.
+        by_arity = {
+            1: lambda context, a: typed(a),
+            2: lambda context, a, b: typed(a, b),
+            3: lambda context, a, b, c: typed(a, b, c),
+            4: lambda context, a, b, c, d: typed(a, b, c, d),
+        }
+        return intrinsic(by_arity[emit.__code__.co_argcount - 1])
+
+    return define
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}")
+    return builder.call(function, arguments, **options)
+
+
+def _spread(builder: Any, value: Any) -> Any:
+    if isinstance(value.type, ir.VectorType):
+        return value
+    empty = ir.Constant(ir.VectorType(value.type, WIDTH), None)
+    first = builder.insert_element(empty, value, _I32(0))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_I32, WIDTH), None))
+
+
+def _address(builder: Any, data: Any, index: Any) -> Any:
+    return builder.bitcast(builder.gep(data, [index]), _VECTOR.as_pointer())
+
+
+def _first(builder: Any, count: Any) -> Any:
+    return builder.icmp_signed("<", _LANES, _spread(builder, count))
+
+
+@_instruction(_PACK)
+def splat(builder: Any, value: Any) -> Any:
+    return _spread(builder, value)
+
+
+@_instruction(_PACK)
+def load(builder: Any, data: Any, index: Any) -> Any:
+    return builder.load(_address(builder, data, index), align=8)
+
+
+@_instruction(types.void)
+def store(builder: Any, data: Any, index: Any, pack: Any) -> None:
+    builder.store(pack, _address(builder, data, index), align=8)
+
+
+@_instruction(_PACK)
+def _load_first(builder: Any, data: Any, index: Any, count: Any) -> Any:
+    arguments = _address(builder, data, index), _I32(8), _first(builder, count), _ZEROS
+    return _call(builder, f"masked.load.v{WIDTH}f64.p0", _VECTOR, *arguments)
+
+
+@_instruction(types.void)
+def _store_first(builder: Any, data: Any, index: Any, count: Any, pack: Any) -> None:
+    arguments = pack, _address(builder, data, index), _I32(8), _first(builder, count)
+    _call(builder, f"masked.store.v{WIDTH}f64.p0", ir.VoidType(), *arguments)
+
+
+@_instruction(types.float64)
+def peek(builder: Any, data: Any, index: Any) -> Any:
+    """Return one element by its flat index."""
+    return builder.load(builder.gep(data, [index]))
+
+
+@_instruction(types.void)
+def poke(builder: Any, data: Any, index: Any, value: Any) -> None:
+    builder.store(value, builder.gep(data, [index]))
+
+
+@_instruction(_PACK)
+def multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """Return a·b + c, where each is a pack or a float."""
+    operands = (_spread(builder, operand) for operand in (a, b, c))
+    return _call(builder, f"fmuladd.v{WIDTH}f64", _VECTOR, *operands)
+
+
+@_instruction(_PACK)
+def add_after(builder: Any, pack: Any, lane: Any, value: Any) -> Any:
+    """Add a value to the lanes after the given one."""
+    later = builder.icmp_signed(">", _LANES, _spread(builder, lane))
+    return builder.select(later, builder.fadd(pack, _spread(builder, value)), pack)
+
+
+@_instruction(types.float64)
+def total(builder: Any, pack: Any) -> Any:
+    name = f"vector.reduce.fadd.v{WIDTH}f64"
+    return _call(builder, name, _DOUBLE, _DOUBLE(-0.0), pack, fastmath=("reassoc",))
+
+
+@_instruction(types.float64)
+def least(builder: Any, pack: Any) -> Any:
+    return _call(builder, f"vector.reduce.fmin.v{WIDTH}f64", _DOUBLE, pack, fastmath=("nnan",))
+
+
+def _at_most(builder: Any, pack: Any, bound: Any) -> Any:
+    lanes = builder.fcmp_ordered("<=", pack, _spread(builder, bound))
+    return builder.zext(builder.bitcast(lanes, ir.IntType(WIDTH)), _I64)
+
+
+@_instruction(types.int64)
+def count_at_most(builder: Any, pack: Any, bound: Any) -> Any:
+    return builder.ctpop(_at_most(builder, pack, bound))
+
+
+@_instruction(types.int64)
+def first_at_most(builder: Any, pack: Any, bound: Any) -> Any:
+    """Return the first lane that is at most the bound, or 64 if none is."""
+    return builder.cttz(_at_most(builder, pack, bound), ir.IntType(1)(0))
+
+
+@_instruction(types.void)
+def prefetch(builder: Any, data: Any, index: Any) -> None:
+    read, keep, is_data = _I32(0), _I32(3), _I32(1)
+    _call(builder, "prefetch.p0", ir.VoidType(), _address(builder, data, index), read, keep, is_data)
+
+
+@inlined
+def load_up_to(array: Array, index: int, count: int) -> Any:
+    """Load at most ``count`` elements; the other lanes are zero."""
+    return load(array, index) if count >= WIDTH else _load_first(array, index, count)
+
+
+@inlined
+def store_up_to(array: Array, index: int, count: int, pack: Any) -> None:
+    if count >= WIDTH:
+        store(array, index, pack)
+    else:
+        _store_first(array, index, count, pack)
+
+
+@inlined
+def padded(count: int) -> int:
+    return (count + WIDTH - 1) // WIDTH * WIDTH
+
+
+@allocating
+def aligned_zeros(n_rows: int, n_columns: int) -> Array:
+    """Return a matrix that starts on a cache line, so that no pack straddles one more."""
+    flat = np.zeros(n_rows * n_columns + 8)
+    start = -(np.int64(flat.ctypes.data) // 8) % 8
+    return flat[start : start + n_rows * n_columns].reshape(n_rows, n_columns)

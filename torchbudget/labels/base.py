@@ -1,0 +1,236 @@
+"""What every learner that pays for labels shares: the budget, the online scores, teaching."""
+
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, Unpack
+
+import torch
+from torch import Tensor
+
+from torchbudget.engines import sampler as engine
+from torchbudget.engines.block import Block
+from torchbudget.labels.requests import Request, Requests
+from torchbudget.learner import Learner, LearnerOptions
+from torchbudget.settings import CAP, COUNT, Domain, PerRun
+
+RATE = Domain("must be a share from 0 to 1, or None.", lambda v: 0 <= v <= 1, absent=-1.0)
+
+# The engine's value for a setting that a sampler does not have.
+_NEUTRAL = {"threshold": 1.0, "rate": -1.0, "reg": 1.0, "patience": 1} | dict.fromkeys(
+    ("kappa", "eigenvalue", "C", "gamma"), 0.0
+)
+# The dimensions after the first, and the type, of state that only some forms have.
+_FORM_STATE = {
+    "inverse": (2, torch.float64),
+    "stored_columns": (2, torch.int32),
+    "stored_values": (2, torch.float64),
+    "stored_length": (1, torch.int32),
+    "stored_norm": (1, torch.float64),
+    "factor": (2, torch.float64),
+    "dual_weights": (2, torch.float64),
+}
+
+
+class SamplerOptions(LearnerOptions, total=False):
+    warmup: PerRun
+    max_labels: PerRun
+
+
+class LabelTrace(NamedTuple):
+    margin: Tensor  # [runs, steps] (with classes last, if several): before the label; NaN if skipped
+    queried: Tensor  # [runs, steps], bool
+    stored: Tensor  # [runs, steps], bool
+
+
+class Sampler(Learner):
+    """An online classifier that predicts each row, then may ask for its label (±1).
+
+    Args:
+        warmup: The first labels, which are asked for whatever the rule says.
+        max_labels: A hard cap on the labels asked for. Predictions go on after it.
+    """
+
+    _domains = {"warmup": COUNT, "max_labels": CAP}
+    _default_dtype = torch.float64
+    _threshold_name: ClassVar[str] = "threshold"  # the parameter that the rule compares with
+    _variant: engine.Variant
+    _form = "first_order"
+
+    max_labels: Tensor
+    labels_queried: Tensor  # [runs], int64; pending requests included
+    examples_stored: Tensor  # [runs], int64: the rows that changed the model
+    confusion: Tensor
+    class_counts: Tensor
+    shrink: Tensor
+    weights: Tensor
+
+    def __init__(
+        self,
+        n_features: int,
+        settings: dict[str, PerRun],
+        /,
+        *,
+        warmup: PerRun = 10,
+        max_labels: PerRun = None,
+        **options: Unpack[LearnerOptions],
+    ) -> None:
+        budget = {"warmup": warmup, "max_labels": max_labels}
+        super().__init__(n_features, {**settings, **budget}, **options)
+        for name in ("labels_queried", "examples_stored", "streak"):
+            self._add_state(name, dtype=torch.int64)
+        self._add_state("primed", dtype=torch.bool)
+        self._add_state("weight_norm")
+        self._add_state("shrink")
+        self.shrink.fill_(1)
+        self._requests = Requests()
+        self._add_heads(1)
+
+    @property
+    def online_mistakes(self) -> Tensor:
+        """Wrong predictions among those that ``learn`` made before each label, [runs]."""
+        return self.confusion.sum((1, 2)) - self.confusion.diagonal(dim1=1, dim2=2).sum(1)
+
+    @property
+    def online_precision(self) -> Tensor:
+        """Of the +1 class, [runs]; with several classes, the mean over them. 0 where undefined."""
+        return self._share_of_hits(self.confusion.sum(1))
+
+    @property
+    def online_recall(self) -> Tensor:
+        return self._share_of_hits(self.confusion.sum(2))
+
+    @property
+    def online_f1(self) -> Tensor:
+        return 2 * self._share_of_hits(self.confusion.sum(1) + self.confusion.sum(2))
+
+    @property
+    def status(self) -> list[str]:
+        """For each run "ok", "diverged", or "stalled": declining labels with a class unseen."""
+        declined = self.examples_seen > self.labels_queried
+        stalled = (declined & (self.class_counts == 0).any(1)).tolist()
+        both = zip(super().status, stalled, strict=True)
+        return ["stalled" if status == "ok" and flag else status for status, flag in both]
+
+    @property
+    def pending(self) -> list[int]:
+        """The tickets of the requests that ``tell`` has not answered."""
+        return list(self._requests.rows)
+
+    def teach(self, x: Any, y: Any, *, order: Any = None, stream: Any = None) -> None:
+        """Learn from rows whose labels are known already. They cost nothing and are not scored."""
+        self._checked_call(partial(self._advance, mode=engine.TEACH), x, y, order, stream, False)
+
+    def ask(self, x: Any) -> Request:
+        """Predict one unlabelled row, and say whether its label is wanted."""
+        return self._requests.ask(self, x)
+
+    def tell(self, ticket: int, y: float) -> None:
+        """Take the label of a request, at any time and in any order."""
+        self._requests.tell(self, ticket, y)
+
+    def forget(self, ticket: int) -> None:
+        """Drop a request that will never be answered. It still counts against the cap."""
+        self._requests.row(ticket)
+        del self._requests.rows[ticket]
+
+    @property
+    def _n_heads(self) -> int:
+        return self.weights.shape[1]
+
+    def _add_heads(self, n_heads: int) -> None:
+        """Make the state that depends on the number of classes."""
+        n_classes = max(n_heads, 2)
+        self._add_state("confusion", n_classes, n_classes, dtype=torch.int64)
+        self._add_state("class_counts", n_classes, dtype=torch.int64)
+        self._add_state("weights", n_heads, 0 if self._variant.rbf else self.n_features)
+        self._prepared.clear()
+
+    def _share_of_hits(self, totals: Tensor) -> Tensor:
+        hits = self.confusion.diagonal(dim1=1, dim2=2).double()
+        return (hits / totals.clamp_min(1))[:, -self._n_heads :].mean(1)
+
+    def _linear(self) -> tuple[Tensor, Tensor]:
+        weights = self.weights.squeeze(1)
+        return weights, weights.new_zeros(weights.shape[:-1])
+
+    def _predict(self, x: Tensor) -> Tensor:
+        margins = x @ self.weights.flatten(0, 1).to(x.dtype).T
+        return margins.unflatten(-1, self.weights.shape[:2]).squeeze(-1)
+
+    def _check_block(self, block: Block) -> None:
+        y = block.y
+        known = y.abs() == 1 if self._n_heads == 1 else y == y.round().clamp(0, self._n_heads - 1)
+        if not known.all():
+            raise self._label_error(y[~known].unique().tolist())
+
+    def _label_error(self, strangers: list[Any]) -> ValueError:
+        shown = ", ".join(f"{label:.6g}" for label in strangers[:5]) + ", ..." * (len(strangers) > 5)
+        if self._n_heads > 1:
+            return ValueError(f"labels must be 0 to {self._n_heads - 1}, but y holds {shown}.")
+        return ValueError(
+            f"{type(self).__name__} takes labels -1 and +1, but y holds {shown}. For other codings "
+            "or more classes, use OneVsRest or torchbudget.sklearn.SelectiveSamplingClassifier."
+        )
+
+    def _advance(
+        self, block: Block, fault: Tensor, trace: bool, mode: int = engine.LEARN
+    ) -> LabelTrace | None:
+        pieces, start = [], 0
+        width = self._stored_width(block)
+        while start < block.n_steps and block.y.numel():
+            stop = start + self._make_room(block.n_steps - start, width, mode)
+            record = self._record(fault, stop - start if trace else 0)
+            piece = block._replace(order=block.order[:, start:stop].contiguous())
+            engine.ENGINES[self._form](self.backend, piece, *self._engine_arguments(record, mode))
+            pieces.append(record[1:])
+            start = stop
+        if not trace:
+            return None
+        pieces = pieces or [self._record(fault, block.n_steps)[1:]]
+        margin, queried, stored = (
+            torch.cat(parts, 1) if len(parts) > 1 else parts[0]
+            for parts in zip(*pieces, strict=True)
+        )
+        return LabelTrace(margin.squeeze(2), queried, stored)
+
+    def _stored_width(self, block: Block) -> int:
+        """Return the room that storing one of these rows takes, in a form that keeps rows."""
+        return 0
+
+    def _make_room(self, n_steps: int, width: int, mode: int) -> int:
+        """Grow the state if need be, and return how many of the steps it now has room for."""
+        return n_steps
+
+    def _record(self, fault: Tensor, n_steps: int) -> engine.Record:
+        margin = self.weights.new_full((self.n_runs, n_steps, self._n_heads), torch.nan)
+        queried = self.diverged.new_zeros(self.n_runs, n_steps)
+        return engine.Record(fault, margin, queried, queried.clone())
+
+    def _engine_arguments(self, record: engine.Record, mode: int) -> tuple[Any, ...]:
+        unused = {
+            name: self.weights.new_empty(self.n_runs, *[0] * n_dims, dtype=dtype)
+            for name, (n_dims, dtype) in _FORM_STATE.items()
+            if name not in self._buffers
+        }
+        variant = self._variant._replace(mode=mode)
+        return self._engine_settings(), self._gather(engine.State, **unused), record, variant
+
+    def _engine_settings(self) -> engine.Settings:
+        given = {
+            name: (self.seed if isinstance(value, int) else self.shrink).new_full(
+                (self.n_runs,), value
+            )
+            for name, value in _NEUTRAL.items()
+            if name not in self._buffers
+        }
+        if self._threshold_name in self._buffers:
+            given["threshold"] = getattr(self, self._threshold_name)
+        return self._gather(engine.Settings, **given)
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        self._requests.save(destination, prefix, self.n_features)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+        requests = Requests.load(state_dict, prefix)
+        super()._load_from_state_dict(state_dict, prefix, *args)
+        self._requests = requests

@@ -1,0 +1,25 @@
+"""Bound on bias query (Cesa-Bianchi, Gentile and Orabona, 2009)."""
+
+from typing import Unpack
+
+from torchbudget.engines.sampler import POWER, Variant, rules
+from torchbudget.labels.base import RATE
+from torchbudget.labels.least_squares import LeastSquaresOptions, LeastSquaresSampler
+from torchbudget.settings import Domain, PerRun
+
+
+class BBQ(LeastSquaresSampler):
+    """Ask when ``v / (1 + v) > t^−kappa``, with v = xᵀPx. ``rate`` steers the right-hand side."""
+
+    _domains = {"kappa": Domain("must be from 0 to 10.", lambda v: 0 <= v <= 10), "rate": RATE}
+    _variant = Variant(rules.LARGE_VARIANCE, POWER)
+
+    def __init__(
+        self,
+        n_features: int,
+        kappa: PerRun = 0.5,
+        *,
+        rate: PerRun = None,
+        **options: Unpack[LeastSquaresOptions],
+    ) -> None:
+        super().__init__(n_features, {"kappa": kappa, "rate": rate}, **options)

@@ -1,0 +1,66 @@
+"""The samplers that keep only a weight vector."""
+
+from typing import Unpack
+
+from torchbudget.engines.sampler import PASSIVE_AGGRESSIVE, PERCEPTRON, Variant, rules
+from torchbudget.labels.base import RATE, Sampler, SamplerOptions
+from torchbudget.settings import NON_NEGATIVE, POSITIVE, Domain, PerRun
+
+
+class Perceptron(Sampler):
+    """Ask for every label, and add ``y·x`` to w on a mistake."""
+
+    _variant = Variant(rules.ALWAYS, update=PERCEPTRON)
+
+    def __init__(self, n_features: int, **options: Unpack[SamplerOptions]) -> None:
+        super().__init__(n_features, {}, **options)
+
+
+class DKMPerceptron(Sampler):
+    """The perceptron under the rule of Dasgupta, Kalai and Monteleoni (2009).
+
+    Asks when ``|w·x| ≤ s·‖w‖·‖x‖``. s starts at ``threshold`` and halves after ``patience``
+    correct queries in a row. ``rate`` steers s.
+    """
+
+    _domains = {
+        "threshold": NON_NEGATIVE,
+        "patience": Domain("must be a whole number above 0.", lambda v: v > 0, whole=True),
+        "rate": RATE,
+    }
+    _variant = Variant(rules.SMALL_ANGLE, update=PERCEPTRON)
+
+    def __init__(
+        self,
+        n_features: int,
+        threshold: PerRun = 1.0,
+        patience: PerRun = 10,
+        *,
+        rate: PerRun = None,
+        **options: Unpack[SamplerOptions],
+    ) -> None:
+        settings = {"threshold": threshold, "patience": patience, "rate": rate}
+        super().__init__(n_features, settings, **options)
+
+
+class PAA(Sampler):
+    """Passive-aggressive active learning (Lu, Zhao and Hoi, 2016).
+
+    Asks with probability ``beta / (beta + |w·x|)``, then adds ``min(C, hinge loss / ‖x‖²)·y·x``.
+    ``rate`` steers beta.
+    """
+
+    _domains = {"beta": POSITIVE, "C": POSITIVE, "rate": RATE}
+    _threshold_name = "beta"
+    _variant = Variant(rules.MARGIN_AGAINST_COIN, update=PASSIVE_AGGRESSIVE)
+
+    def __init__(
+        self,
+        n_features: int,
+        beta: PerRun = 0.1,
+        C: PerRun = 1.0,
+        *,
+        rate: PerRun = None,
+        **options: Unpack[SamplerOptions],
+    ) -> None:
+        super().__init__(n_features, {"beta": beta, "C": C, "rate": rate}, **options)

@@ -1,0 +1,202 @@
+"""The state of the RLS family: a d × d inverse, or in the dual form the rows themselves."""
+
+from typing import Unpack
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+from torchbudget import memory
+from torchbudget.engines import sampler as engine
+from torchbudget.engines.block import Block
+from torchbudget.engines.sampler.forms import rbf
+from torchbudget.labels.base import RATE, Sampler, SamplerOptions
+from torchbudget.settings import NON_NEGATIVE, POSITIVE, PerRun, SettingError
+
+WIDEST_PRIMAL = 2048  # P is then 34 MB a run
+_LEAST_ROOM = 128  # rows that the dual form can take between two checks of its capacity
+_USUAL_STORED = 1000  # what a sweep allows the dual form for, until it outgrows that
+_CELLS_AT_A_TIME = 2**22
+
+
+class LeastSquaresOptions(SamplerOptions, total=False):
+    reg: PerRun
+    kernel: str
+    gamma: PerRun
+    form: str
+
+
+class LeastSquaresSampler(Sampler):
+    """Regularised least squares over the rows stored, and a rule for which labels to ask for.
+
+    Args:
+        reg: The ridge term: ``P = (reg·I + Σxxᵀ)⁻¹``.
+        kernel: "linear" or "rbf". An RBF sampler has no ``weight``.
+        gamma: The RBF kernel is ``exp(-gamma·‖a − b‖²)``.
+        form: "primal", "dual", or "auto": dual for the RBF kernel and above 2,048 features.
+    """
+
+    _domains = {"reg": POSITIVE, "gamma": POSITIVE}
+    _resizable = (
+        "stored_columns",
+        "stored_values",
+        "stored_length",
+        "stored_norm",
+        "factor",
+        "dual_weights",
+    )
+
+    reg: Tensor
+    gamma: Tensor
+    inverse: Tensor
+    stored_columns: Tensor
+    stored_values: Tensor
+    stored_norm: Tensor
+    dual_weights: Tensor
+
+    def __init__(
+        self,
+        n_features: int,
+        settings: dict[str, PerRun],
+        /,
+        *,
+        reg: PerRun = 1.0,
+        kernel: str = "linear",
+        gamma: PerRun = 1.0,
+        form: str = "auto",
+        **options: Unpack[SamplerOptions],
+    ) -> None:
+        if kernel not in ("linear", "rbf"):
+            raise SettingError("kernel", kernel, "must be 'linear' or 'rbf'.")
+        if form not in ("auto", "primal", "dual"):
+            raise SettingError("form", form, "must be 'auto', 'primal' or 'dual'.")
+        if kernel == "rbf" and form == "primal":
+            raise SettingError("form", form, "the RBF kernel exists in the dual form only.")
+        self._variant = self._variant._replace(rbf=int(kernel == "rbf"))
+        super().__init__(n_features, {**settings, "reg": reg, "gamma": gamma}, **options)
+        if form == "auto":
+            form = "dual" if kernel == "rbf" or n_features > WIDEST_PRIMAL else "primal"
+        self._form = form
+        if form == "primal":
+            self._add_state("inverse", n_features, n_features)
+            self.inverse.diagonal(dim1=1, dim2=2).copy_(1 / self.reg[:, None])
+        else:
+            self._grow(0, 0)
+
+    def _add_heads(self, n_heads: int) -> None:
+        super()._add_heads(n_heads)
+        if self._form == "dual":
+            self._add_state("dual_weights", n_heads, self.stored_values.shape[1])
+
+    def _linear(self) -> tuple[Tensor, Tensor]:
+        if self._variant.rbf:
+            raise AttributeError("a sampler with the RBF kernel has no weight.")
+        return super()._linear()
+
+    def _predict(self, x: Tensor) -> Tensor:
+        if not self._variant.rbf:
+            return super()._predict(x)
+        if x.layout == torch.strided:
+            rows = x.reshape(-1, self.n_features)
+            chunks = iter(rows.split(self._rows_at_a_time()))
+        else:
+            rows, every = x.to_sparse_coo(), torch.arange(x.shape[0], device=x.device)
+            parts = every.split(self._rows_at_a_time())
+            chunks = (rows.index_select(0, part).to_dense() for part in parts)
+        margins = torch.cat([self._rbf_margins(chunk.double()) for chunk in chunks])
+        return margins.reshape(*x.shape[:-1], *margins.shape[1:]).squeeze(-1).to(x.dtype)
+
+    def _rows_at_a_time(self) -> int:
+        return max(_CELLS_AT_A_TIME // max(self.n_features, self.stored_values.shape[1]), 1)
+
+    def _rbf_margins(self, x: Tensor) -> Tensor:
+        """Return [rows, runs, heads] for dense float64 rows."""
+        margins, squared = [], x.square().sum(1, keepdim=True)
+        for run in range(self.n_runs):
+            columns, values = self.stored_columns[run].long(), self.stored_values[run]
+            if self.n_features <= WIDEST_PRIMAL or values.numel() == 0:
+                stored = values.new_zeros(len(values), self.n_features)
+                inner = x @ stored.scatter_add(1, columns, values).T
+            else:
+                inner = embedding_bag(columns, x.T, mode="sum", per_sample_weights=values).T
+            kernel = rbf(inner, squared, self.stored_norm[run], self.gamma[run])
+            margins.append(kernel @ self.dual_weights[run].T)
+        return torch.stack(margins, 1)
+
+    def _bytes_per_run(self, n_steps: int) -> int:
+        fixed = super()._bytes_per_run(n_steps)
+        if self._form == "primal":
+            return fixed
+        keeps_all = self._variant.rule == engine.rules.ALWAYS and not self._variant.mistakes_only
+        rows = min(n_steps, int(self.max_labels.max()), n_steps if keeps_all else _USUAL_STORED)
+        # Twice over: growing holds the old buffers beside the new.
+        return fixed + 2 * rows * (8 * rows + 12 * min(self.n_features, _USUAL_STORED))
+
+    def _stored_width(self, block: Block) -> int:
+        if self._form == "primal" or not block.y.numel():
+            return 0
+        if block.is_sparse or self.n_features <= WIDEST_PRIMAL:
+            return block.widest_row()
+        return int(block.x.count_nonzero(1).max())
+
+    def _make_room(self, n_steps: int, width: int, mode: int) -> int:
+        if self._form == "primal":
+            return n_steps
+        _, capacity, old_width = self.stored_values.shape
+        allowed = self.max_labels - self.labels_queried if mode == engine.LEARN else n_steps
+        most = self.examples_stored + torch.as_tensor(allowed).clamp_max(n_steps)
+        stored, needed = torch.stack([self.examples_stored.max(), most.max()]).tolist()
+        least = max(min(needed, stored + _LEAST_ROOM), 1)
+        if least > capacity or width > old_width:
+            if least > capacity:
+                capacity = max(least, capacity * 5 // 4)
+            self._grow(capacity, max(width, old_width, 1))
+        return n_steps if needed <= capacity else capacity - stored
+
+    def _grow(self, capacity: int, width: int) -> None:
+        shapes = {
+            "stored_columns": ((capacity, width), torch.int32),
+            "stored_values": ((capacity, width), torch.float64),
+            "stored_length": ((capacity,), torch.int32),
+            "stored_norm": ((capacity,), torch.float64),
+            "factor": ((capacity, capacity), torch.float64),
+            "dual_weights": ((self._n_heads, capacity), torch.float64),
+        }
+        size = self.n_runs * sum(torch.Size(s).numel() * t.itemsize for s, t in shapes.values())
+        what = f"{self.n_runs} run(s) in the dual form, with room for {capacity:,} rows each,"
+        memory.require(size, self.device, what, self._memory_limit)
+        for name, (shape, dtype) in shapes.items():
+            old = self._buffers.get(name)
+            self._add_state(name, *shape, dtype=dtype)
+            if old is not None:
+                getattr(self, name)[tuple(map(slice, old.shape))] = old
+        self._prepared.clear()
+
+
+class UnselectiveSampler(LeastSquaresSampler):
+    """A sampler with no rule of its own to set."""
+
+    def __init__(self, n_features: int, **options: Unpack[LeastSquaresOptions]) -> None:
+        super().__init__(n_features, {}, **options)
+
+
+class ThresholdSampler(LeastSquaresSampler):
+    """A sampler whose rule has a threshold.
+
+    Args:
+        threshold: Larger asks for more labels.
+        rate: The share of labels to ask for. The threshold is then multiplied, at step t, by
+            ``exp(min(50, rate·t − labels asked))``.
+    """
+
+    _domains = {"threshold": NON_NEGATIVE, "rate": RATE}
+
+    def __init__(
+        self,
+        n_features: int,
+        threshold: PerRun = 1.0,
+        *,
+        rate: PerRun = None,
+        **options: Unpack[LeastSquaresOptions],
+    ) -> None:
+        super().__init__(n_features, {"threshold": threshold, "rate": rate}, **options)

@@ -1,0 +1,56 @@
+"""Several classes from any sampler."""
+
+import copy
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, Self
+
+from torch import Tensor, nn
+
+from torchbudget.labels.base import Sampler
+from torchbudget.settings import SettingError
+
+MAX_CLASSES = 4096
+
+_SHARED = frozenset(
+    {"learn", "learn_from", "teach", "ask", "tell", "forget", "pending", "to_linear", "status"}
+    | {"n_features", "n_runs", "device", "dtype", "seed", "weight", "bias"}
+    | {"examples_seen", "labels_queried", "examples_stored"}
+    | {"online_mistakes", "online_precision", "online_recall", "online_f1"}
+)
+
+
+class OneVsRest(nn.Module):
+    """One weight vector a class over one shared matrix; a query buys the whole label, once.
+
+    The sampler's rule sees half the gap between the two highest margins. Labels are the numbers
+    0 to ``n_classes − 1``. The module has the sampler's methods and counters; ``weight`` is
+    [runs, classes, features].
+
+    Args:
+        sampler: A sampler that has learnt nothing yet. It is copied.
+    """
+
+    def __init__(self, sampler: Sampler, n_classes: int) -> None:
+        super().__init__()
+        if not isinstance(sampler, Sampler):
+            raise TypeError(f"OneVsRest wraps a sampler such as SS(d), not {sampler!r}.")
+        if not isinstance(n_classes, Integral) or not 2 <= n_classes <= MAX_CLASSES:
+            reason = f"must be a whole number from 2 to {MAX_CLASSES:,}."
+            raise SettingError("n_classes", n_classes, reason)
+        if sampler.examples_seen.any() or sampler.class_counts.any():
+            raise ValueError("OneVsRest needs a sampler that has learnt nothing yet.")
+        self.n_classes = int(n_classes)
+        self.sampler = copy.deepcopy(sampler)
+        self.sampler._add_heads(self.n_classes)
+
+    def forward(self, x: Any) -> Tensor:
+        """Return the margins, [rows, runs, classes]."""
+        return self.sampler(x)
+
+    def select(self, runs: int | Sequence[int] | Tensor) -> Self:
+        """Return a new module that holds copies of these runs."""
+        return copy.deepcopy(self, {id(self.sampler): self.sampler.select(runs)})
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.sampler, name) if name in _SHARED else super().__getattr__(name)
