@@ -5,10 +5,14 @@ from typing import Any
 from pydantic import ValidationError
 
 from torchbudget.data.digits import Digits
+from torchbudget.data.file import File
 from torchbudget.data.limits import DenseMean, HiddenAttribute, SparseMean
 from torchbudget.data.mnist import MNIST
+from torchbudget.data.rcv1 import RCV1
+from torchbudget.data.reuters import Reuters21578
 from torchbudget.data.source import DataError, Dataset, Generator, Source
 from torchbudget.data.tsybakov import Tsybakov
+from torchbudget.data.vision import Torchvision
 
 __all__ = ["SOURCES", "DataError", "Dataset", "Generator", "load"]
 
@@ -19,6 +23,10 @@ SOURCES: dict[str, type[Source]] = {
     "hidden-attribute": HiddenAttribute,
     "dense-mean": DenseMean,
     "sparse-mean": SparseMean,
+    "reuters21578": Reuters21578,
+    "rcv1": RCV1,
+    "file": File,
+    "torchvision": Torchvision,
 }
 
 

@@ -1,13 +1,27 @@
-"""Where data lies, and how to tell that a file is the one read before."""
+"""Find and open data files, and tell whether one is the file that was read before."""
 
+import bz2
+import gzip
 import hashlib
+import lzma
 import os
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
+import torch
 
 from torchbudget.data.source import DataError
+from torchbudget.memory import free_bytes
+
+# What the libraries raise on a file that is cut short, or is not what its name says.
+READ_FAULTS = (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+COMPRESSED = (*_OPENERS, ".zip")
 
 
 class FileStamp(NamedTuple):
@@ -53,3 +67,40 @@ def digest_arrays(*arrays: np.ndarray) -> str:
         digest.update(f"{array.dtype}{array.shape}".encode())
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file, decompressed as its suffix says. Faults in reading it become a DataError."""
+    try:
+        with ExitStack() as stack:
+            if path.suffix.lower() == ".zip":
+                archive = stack.enter_context(zipfile.ZipFile(path))
+                yield stack.enter_context(archive.open(_only_member(archive, path)))
+            else:
+                yield stack.enter_context(_OPENERS.get(path.suffix.lower(), open)(path, "rb"))
+    except DataError:
+        raise
+    except UnicodeError as error:
+        raise DataError(
+            f"{path} is not text in the encoding expected ({error}). "
+            'Set `encoding`, for instance to "cp1252" or "utf-16".'
+        ) from error
+    except (*READ_FAULTS, RuntimeError) as error:
+        raise DataError(f"{path} cannot be read: {error}") from error
+
+
+def _only_member(archive: zipfile.ZipFile, path: Path) -> str:
+    names = [n for n in archive.namelist() if not n.endswith("/") and not n.startswith("__MACOSX/")]
+    if len(names) != 1:
+        raise DataError(f"{path} holds {len(names)} files. Unpack the one that you want.")
+    return names[0]
+
+
+def check_room(n_bytes: int, what: object, way_out: str) -> None:
+    """Refuse to build data that cannot fit in memory."""
+    if n_bytes > (free := free_bytes(torch.device("cpu"))):
+        raise DataError(
+            f"{what} would take {n_bytes / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free. "
+            + way_out
+        )

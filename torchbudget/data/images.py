@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from pydantic import field_validator
 
-from torchbudget.data.disk import digest_arrays
+from torchbudget.data.disk import check_room, digest_arrays
 from torchbudget.data.keys import Count, Share
 from torchbudget.data.source import DataError, Dataset, Source
 from torchbudget.data.split import split_rows
@@ -133,6 +133,8 @@ class ImageSource(Source):
         return self.classes
 
     def _scaled(self, images: Images, train: np.ndarray, test: np.ndarray) -> list[torch.Tensor]:
+        n_cells = (len(train) + len(test)) * images.pixels.shape[1]
+        check_room(5 * n_cells, f"these {self.source} images", "Set `classes` or `n_examples`.")
         parts = [images.pixels[train], images.pixels[test]]
         scaled = [np.divide(part, np.float32(images.white), dtype=np.float32) for part in parts]
         if self.center:

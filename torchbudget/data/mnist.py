@@ -5,14 +5,13 @@ import gzip
 import math
 import os
 import tempfile
-import zlib
 from http.client import HTTPException
 from pathlib import Path
 from typing import ClassVar, Literal
 
 import numpy as np
 
-from torchbudget.data.disk import FileStamp, data_root, stamp
+from torchbudget.data.disk import READ_FAULTS, FileStamp, data_root, stamp
 from torchbudget.data.images import Images, ImageSource
 from torchbudget.data.source import DataError
 
@@ -96,7 +95,7 @@ def _read_idx(path: Path, n_dims: int) -> np.ndarray:
             raise ValueError("it is not the IDX file that its name says")
         shape = np.frombuffer(data, ">u4", n_dims, offset=4).tolist()
         return np.frombuffer(data, np.uint8, math.prod(shape), 4 + 4 * n_dims).reshape(shape)
-    except (OSError, EOFError, ValueError, OverflowError, zlib.error) as error:
+    except (*READ_FAULTS, OverflowError) as error:
         raise DataError(
             f"{path} is damaged ({error}). Replace it with the copy at {_MIRROR}."
         ) from error

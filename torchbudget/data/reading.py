@@ -1,0 +1,88 @@
+"""The keys that say how a user's file is read, and the errors that name them."""
+
+import json
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from torchbudget.data.keys import Column, Columns, Whole, Words
+from torchbudget.data.source import DataError
+
+Format = Literal["csv", "parquet", "npz", "libsvm"]
+
+_LISTED = 12
+_QUOTED = 60
+
+
+class ReadingKeys(BaseModel):
+    """Everything that decides what numbers a file turns into, before any split."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    target: Column | None = None
+    format: Format | None = None
+    encoding: str | None = None
+    separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    skip_rows: Annotated[Whole, Field(ge=0, lt=2**62)] | None = None
+    header: bool | None = None
+    decimal: Literal[".", ","] | None = None
+    thousands: Literal[".", ",", " ", "'"] | None = None
+    drop: Columns = ()
+    categorical: Columns = ()
+    text: Literal["one-hot", "drop"] = "one-hot"
+    missing: Literal["error", "drop", "mean", "median"] = "error"
+    missing_values: Words = ()
+    similar_names: Literal["merge", "keep"] | None = None
+    sparse: bool | None = None
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, value: str | None) -> str | None:
+        try:
+            "a".encode(value or "utf-8")
+        except LookupError:
+            raise ValueError('must be a text encoding, such as "cp1252" or "utf-16"') from None
+        return value
+
+    @model_validator(mode="after")
+    def _check_marks(self) -> Self:
+        if self.thousands == (self.decimal or "."):
+            raise ValueError(f'decimal and thousands must differ, but both are "{self.thousands}"')
+        if self.separator in ('"', "\n", "\r"):
+            raise ValueError("separator can be neither a quote nor a line break")
+        return self
+
+
+class MendableError(DataError):
+    """A fault in a file that one more key gets past. A starter spec sets ``mend`` by itself."""
+
+    def __init__(self, message: str, **mend: Any) -> None:
+        super().__init__(message)
+        self.mend = mend
+
+
+def plain(name: str) -> str:
+    """Return what is left of a name without its case and spacing."""
+    return "".join(name.split()).casefold()
+
+
+def literal(value: Any) -> str:
+    """Return a value as a spec writes it, on one line and with nothing unprintable."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(literal, value))}]"
+    return printable(json.dumps(value, ensure_ascii=False))
+
+
+def printable(text: str) -> str:
+    return "".join(char if char.isprintable() else f"\\U{ord(char):08X}" for char in text)
+
+
+def quoted(text: str) -> str:
+    return literal(text if len(text) <= _QUOTED else text[:_QUOTED] + "…")
+
+
+def listed(names: Iterable[str]) -> str:
+    names = list(names)
+    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
+    return ", ".join(map(quoted, names[:_LISTED])) + more
