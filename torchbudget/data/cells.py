@@ -137,6 +137,9 @@ def _stray(
             return DataError(f'{start} Set decimal = "," or thousands = ",", whichever it is.')
         if all(re.fullmatch(r"[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?", c) for c in strays):
             return MendableError(f'{start} Set thousands = ",".', thousands=",")
+        if re.search(r"[0-9]\.[0-9]{3},", strays[0]):
+            mend = 'Set decimal = "," and thousands = ".".'
+            return MendableError(f"{start} {mend}", decimal=",", thousands=".")
         return MendableError(f'{start} For a decimal comma, set decimal = ",".', decimal=",")
     as_text = f"To read the column as text, set categorical = {literal([name])}."
     if re.fullmatch(NUMBER_LIKE, strays[0]):

@@ -1,7 +1,6 @@
 """Delimited text. Python's reader is used because it knows each row's line, and pads no row."""
 
 import csv
-import io
 import itertools
 import re
 from collections import Counter
@@ -14,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from torchbudget.data.cells import NUMBER_LIKE, gap_marks
-from torchbudget.data.disk import check_room, opened
+from torchbudget.data.disk import check_room, opened_text
 from torchbudget.data.reading import MendableError, ReadingKeys, plain, quoted
 from torchbudget.data.source import DataError
 from torchbudget.data.table import Table, is_position
@@ -31,11 +30,9 @@ class _Row(NamedTuple):
 
 
 def read_delimited(path: Path, keys: ReadingKeys, has_header: bool | None) -> Table:
-    with opened(path) as file:
-        text = io.TextIOWrapper(file, keys.encoding or "utf-8")
-        lines: Iterator[str] = itertools.chain([text.readline().removeprefix("\ufeff")], text)
-        skipped = sum(1 for _ in itertools.islice(lines, keys.skip_rows or 0))
-        lines, ahead = itertools.tee(lines)
+    with opened_text(path, keys.encoding) as text:
+        skipped = sum(1 for _ in itertools.islice(text, keys.skip_rows or 0))
+        lines, ahead = itertools.tee(text)
         separator = keys.separator or _separator(
             list(itertools.islice(filter(str.strip, ahead), _SAMPLE_ROWS))
         )
@@ -135,7 +132,9 @@ def _first_row_of_table(sample: list[_Row], width: int, keys: ReadingKeys) -> _R
 def _has_header(sample: list[_Row], width: int, keys: ReadingKeys, path: Path) -> bool:
     """Tell names from values by the first row's fit to each column, and refuse to guess."""
     if keys.target is not None and not is_position(keys.target):
-        return True
+        if plain(str(keys.target)) in map(plain, sample[0].cells):
+            return True
+        return not any(re.fullmatch(NUMBER_LIKE, cell.strip()) for cell in sample[0].cells)
     marks = gap_marks(keys)
     first, *rest = ([c.strip() for c in row.cells] + [""] * width for row in sample)
     words_on_numbers, numbers, strangers, familiar = 0, 0, 0, 0
@@ -193,14 +192,8 @@ def _named(
     path: Path, header: list[str] | None, columns: list[pa.ChunkedArray], lines: np.ndarray
 ) -> Table:
     names = [name.strip() for name in header] if header else [""] * len(columns)
-    # Spreadsheets add empty columns without a name, and a separator may end each line.
-    kept = [
-        i for i, name in enumerate(names) if name or pc.any(pc.not_equal(columns[i], "")).as_py()
-    ]
-    return Table(
-        path,
-        [names[i] or (f"unnamed {i}" if header else str(n)) for n, i in enumerate(kept)],
-        [columns[i] for i in kept],
-        lines,
-        has_header=header is not None,
-    )
+    # Spreadsheets add empty columns at the right, and a separator may end each line.
+    while columns and not names[-1] and not pc.any(pc.not_equal(columns[-1], "")).as_py():
+        del names[-1], columns[-1]
+    names = [name or (f"unnamed {i}" if header else str(i)) for i, name in enumerate(names)]
+    return Table(path, names, columns, lines, has_header=header is not None)

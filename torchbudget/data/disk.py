@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import hashlib
+import io
 import lzma
 import os
 import zipfile
@@ -88,6 +89,12 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
         ) from error
     except (*READ_FAULTS, RuntimeError) as error:
         raise DataError(f"{path} cannot be read: {error}") from error
+
+
+@contextmanager
+def opened_text(path: Path, encoding: str | None) -> Iterator[IO[str]]:
+    with opened(path) as file, io.TextIOWrapper(file, encoding or "utf-8-sig") as text:
+        yield text
 
 
 def _only_member(archive: zipfile.ZipFile, path: Path) -> str:

@@ -1,7 +1,6 @@
 """From a user's files to one matrix and one target column, before any split."""
 
 import functools
-import io
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ import numpy as np
 from torchbudget.data.arrays import read_npz, read_parquet
 from torchbudget.data.cells import Values, place, read_column
 from torchbudget.data.delimited import read_delimited
-from torchbudget.data.disk import COMPRESSED, FileStamp, check_room, opened
+from torchbudget.data.disk import COMPRESSED, FileStamp, check_room, opened_text
 from torchbudget.data.libsvm import looks_like_libsvm, read_libsvm
 from torchbudget.data.reading import (
     Format,
@@ -83,16 +82,15 @@ def _format(path: Path, keys: ReadingKeys) -> Format:
         raise DataError(f"{path}: {suffix} files are not read. Use CSV, Parquet, NPZ or LIBSVM.")
     if suffix in _FORMATS:
         return _FORMATS[suffix]
-    with opened(path) as file:
-        lines = list(itertools.islice(io.TextIOWrapper(file, keys.encoding or "utf-8"), 50))
-    return "libsvm" if looks_like_libsvm([s.removeprefix("\ufeff") for s in lines]) else "csv"
+    with opened_text(path, keys.encoding) as text:
+        return "libsvm" if looks_like_libsvm(itertools.islice(text, 50)) else "csv"
 
 
 def _from_libsvm(paths: Sequence[Path], keys: ReadingKeys) -> Encoded:
     for key in ("drop", "categorical", "missing_values", "skip_rows"):
         if getattr(keys, key):
             raise DataError(f"`{key}` does not apply to {paths[0]}, which is a LIBSVM file.")
-    x, labels, sizes = read_libsvm(paths, encoding=keys.encoding or "utf-8")
+    x, labels, sizes = read_libsvm(paths, encoding=keys.encoding)
     if not (x.shape[1] > WIDEST_DENSE if keys.sparse is None else keys.sparse):
         check_room(24 * x.shape[0] * x.shape[1], paths[0], "Set sparse = true.")
         x = x.toarray()
@@ -124,8 +122,9 @@ def _from_tables(tables: Sequence[Table], keys: ReadingKeys) -> Encoded:
             f"or by name: {listed(train.names)}."
         )
     target_index = train.find(keys.target, "target")
-    if train.has_header and is_position(keys.target):
-        notes.append(f"The target is the column {quoted(train.names[target_index])}.")
+    if is_position(keys.target):
+        name = f", {quoted(train.names[target_index])}" if train.has_header else ""
+        notes.append(f"The target is column {target_index}, counted from 0{name}.")
     categorical = {train.find(column, "categorical") for column in keys.categorical}
     dropped = {train.find(column, "drop") for column in keys.drop}
     if target_index in dropped:
@@ -136,6 +135,8 @@ def _from_tables(tables: Sequence[Table], keys: ReadingKeys) -> Encoded:
     features, text_names = [], []
     for index in sorted(set(range(len(train.names))) - dropped - {target_index}):
         column = read_column(tables, index, keys, categorical=index in categorical)
+        if _is_spacer(train, index, column):
+            continue
         if index == 0 and _is_row_number(column, len(train)):
             notes.append("The first column has no name and numbers the rows; it was left out.")
             continue
@@ -146,8 +147,8 @@ def _from_tables(tables: Sequence[Table], keys: ReadingKeys) -> Encoded:
         _check_feature(train, column, by_choice=index in categorical)
         if keys.similar_names is None and (pair := _similar_pair(column)):
             notes.append(
-                f"In the column {quoted(column.name)}, {listed(pair)} differ only in case or "
-                'spacing and were kept apart; similar_names = "merge" joins them.'
+                f"In the column {quoted(column.name)}, {listed(pair)} differ only in case, "
+                'spacing or a period and were kept apart; similar_names = "merge" joins them.'
             )
         features.append(column)
     if text_names:
@@ -162,6 +163,11 @@ def _from_tables(tables: Sequence[Table], keys: ReadingKeys) -> Encoded:
         raise DataError(f"sparse = true applies to LIBSVM files only, and {train.path} is not one.")
     target = replace(target, numbers=target.numbers[rows])
     return Encoded(x, target, rows >= len(train), names, tuple(notes))
+
+
+def _is_spacer(train: Table, index: int, column: Values) -> bool:
+    nameless = not train.has_header or column.name == f"unnamed {index}"
+    return nameless and bool(np.isnan(column.numbers).all())
 
 
 def _is_row_number(column: Values, n_rows: int) -> bool:
@@ -184,8 +190,8 @@ def _check_classes(tables: Sequence[Table], target: Values, keys: ReadingKeys) -
         rarer = int(min(rows, key=np.sum).argmax())
         raise MendableError(
             f"{place(tables, rarer, target.name)}: the classes {quoted(pair[0])} and "
-            f'{quoted(pair[1])} differ only in case or spacing. Set similar_names = "merge" to '
-            'join them, or "keep" if they are two classes.',
+            f"{quoted(pair[1])} differ only in case, spacing or a period. Set similar_names = "
+            '"merge" to join them, or "keep" if they are two classes.',
             similar_names="merge",
         )
 
@@ -223,7 +229,7 @@ def _usable_rows(
             '"median" to fill the cells from the training rows.',
             missing="mean",
         )
-    lost = gaps.any(0) if keys.missing == "drop" else gaps[-1]
+    lost = np.asarray(gaps.any(0) if keys.missing == "drop" else gaps[-1])
     if lost[: len(tables[0])].all():
         raise DataError(f"{tables[0].path}: every row has a gap, so none is left to learn from.")
     if lost.any():

@@ -3,25 +3,25 @@
 import io
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from torchbudget.data.disk import opened
+from torchbudget.data.disk import opened_text
 from torchbudget.data.source import DataError
 
 MAX_COLUMNS = 100_000_000
 _FIRST_CELLS = re.compile(r"\s*[-+\d.,eE]+(\s+qid:\d+)?\s+\d+:[-+\d.eE]+(\s|$)")
 
 
-def looks_like_libsvm(lines: Sequence[str]) -> bool:
+def looks_like_libsvm(lines: Iterable[str]) -> bool:
     return any(map(_FIRST_CELLS.match, lines))
 
 
 def read_libsvm(
-    paths: Sequence[Path], *, multilabel: bool = False, encoding: str = "utf-8"
+    paths: Sequence[Path], *, multilabel: bool = False, encoding: str | None = None
 ) -> tuple[Any, list[Any], list[int]]:
     """Return the files' rows as one CSR matrix, their labels, and the rows that each file has.
 
@@ -39,11 +39,11 @@ def read_libsvm(
     return x, [label for _, labels in parts for label in labels], [len(y) for _, y in parts]
 
 
-def _read(path: Path, multilabel: bool, encoding: str) -> tuple[Any, Any]:
+def _read(path: Path, multilabel: bool, encoding: str | None) -> tuple[Any, Any]:
     from sklearn.datasets import load_svmlight_file
 
-    with opened(path) as file:
-        text = io.TextIOWrapper(file, encoding).read().removeprefix("\ufeff")
+    with opened_text(path, encoding) as file:
+        text = file.read()
     try:
         x, y = load_svmlight_file(io.BytesIO(text.encode()), multilabel=multilabel, zero_based=True)
         finite = np.isfinite(x.data).all() and (multilabel or np.isfinite(y).all())

@@ -1,6 +1,7 @@
 """The keys that say how a user's file is read, and the errors that name them."""
 
 import json
+import unicodedata
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
@@ -63,8 +64,9 @@ class MendableError(DataError):
 
 
 def plain(name: str) -> str:
-    """Return what is left of a name without its case and spacing."""
-    return "".join(name.split()).casefold()
+    """Return what is left of a name without its case, its spacing and a final period."""
+    letters = filter(str.isprintable, "".join(unicodedata.normalize("NFKC", name).split()))
+    return "".join(letters).casefold().removesuffix(".")
 
 
 def literal(value: Any) -> str:

@@ -1,0 +1,37 @@
+import socket
+
+import pytest
+
+from torchbudget.data import load
+
+
+@pytest.fixture(autouse=True)
+def no_network(monkeypatch):
+    def refuse(*args, **kwargs):
+        pytest.fail("a data test reached for the network")
+
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content, name="table.csv"):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def read(write):
+    """Load a file's content as it stands: no split, and no scaling."""
+
+    def read(content, name="table.csv", **keys):
+        raw = {"standardize": False, "constant": False, "normalize": False}
+        if "test_path" not in keys:
+            raw["test_fraction"] = 0
+        return load("file", path=write(content, name), **raw | keys)
+
+    return read

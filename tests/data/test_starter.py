@@ -1,0 +1,68 @@
+import tomllib
+
+import pytest
+
+from torchbudget.data import DataError, load
+from torchbudget.data.starter import starter_spec
+
+
+def table(header, row):
+    return header + "\n" + "".join(row(i) + "\n" for i in range(40))
+
+
+def started(path, target, spec_path):
+    """Return the spec, and the data that its keys give."""
+    spec = tomllib.loads(starter_spec(path, target, spec_path))
+    keys = spec["data"] | {"path": spec_path.parent / spec["data"]["path"]}
+    return spec, load(**keys)
+
+
+@pytest.mark.parametrize(
+    ("target", "learners"),
+    [
+        (lambda i: i / 7, ["adaptive-moments"]),
+        (lambda i: i % 2, ["adaptive-moments", "ss", "random-sampler"]),
+        (lambda i: "abc"[i % 3], ["adaptive-moments", "ss", "random-sampler"]),
+    ],
+)
+def test_the_learners_suit_the_target(write, tmp_path, target, learners):
+    path = write(table("a,b,c,y", lambda i: f"{i},{i % 5},{i % 7},{target(i)}"))
+    (tmp_path / "specs").mkdir()
+    spec, data = started(path, "y", tmp_path / "specs" / "a.toml")
+    assert [learner["name"] for learner in spec["learners"]] == learners
+    assert spec["learners"][0]["k"] == [2, 3]
+    assert spec["data"]["path"] == "../table.csv"
+    assert data.x.shape == (32, 3)
+
+
+def test_the_keys_that_a_file_needs_are_set_and_explained(write, tmp_path):
+    rows = table("id;dose;y", lambda i: f"p{i};{i},5;{['no', 'yes'][i % 2]}")
+    path = write(f"Trial results\n{rows}q;lost;Yes\n")
+    spec, data = started(path, "y", tmp_path / "a.toml")
+    assert spec["data"] == {
+        "source": "file",
+        "path": "table.csv",
+        "target": "y",
+        "skip_rows": 1,
+        "similar_names": "merge",
+        "drop": ["id"],
+        "decimal": ",",
+        "missing_values": ["lost"],
+        "missing": "mean",
+    }
+    assert data.class_names == ("no", "yes")
+    assert "looks like a title" in starter_spec(path, "y", tmp_path / "a.toml")
+
+
+def test_names_stay_text(write, tmp_path):
+    name = 'y"\\ \x7f😀\n[[learners]]\nname = 1'
+    cell = '"' + name.replace('"', '""') + '"'
+    path = write(table(f"{cell}x,b,{cell}", lambda i: f"{i},1,{cell}{i % 2}"), 'a "b"\n.csv')
+    spec, data = started(path, name, tmp_path / "odd\nname.toml")
+    assert (spec["data"]["target"], len(spec["learners"])) == (name, 3)
+    assert data.class_names == (name + "0", name + "1")
+
+
+def test_a_wrong_target_is_refused(write, tmp_path):
+    with pytest.raises(DataError, match="no such column"):
+        starter_spec(write("a,b\n1,2\n"), "c", tmp_path / "a.toml")
