@@ -54,5 +54,9 @@ class Variant(NamedTuple):
 ENGINE = Engine(
     "gradient_steps",
     (Settings, State, Record, Variant),
-    {"reference": "gradient.reference:advance", "cpu": "gradient.cpu:advance"},
+    {
+        "reference": "gradient.reference:advance",
+        "cpu": "gradient.cpu:advance",
+        "triton": "gradient.gpu:advance",
+    },
 )

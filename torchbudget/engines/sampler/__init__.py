@@ -77,7 +77,11 @@ class Variant(NamedTuple):
 
 
 def _engine(form: str) -> Engine:
-    backends = {"reference": f"sampler.reference:{form}", "cpu": f"sampler.cpu_{form}:advance"}
+    backends = {
+        "reference": f"sampler.reference:{form}",
+        "cpu": f"sampler.cpu_{form}:advance",
+        "triton": f"sampler.gpu:{form}",
+    }
     return Engine(f"{form}_steps", (Settings, State, Record, Variant), backends)
 
 
