@@ -15,7 +15,8 @@ def dot(a: Array, a_start: int, b: Array, b_start: int, count: int) -> float:
     sums, whole = simd.splat(0.0), count & -WIDTH
     for i in range(0, whole, WIDTH):
         sums = multiply_add(load(a, a_start + i), load(b, b_start + i), sums)
-    if rest := count - whole:
+    rest = count - whole
+    if rest:
         left, right = load_up_to(a, a_start + whole, rest), load_up_to(b, b_start + whole, rest)
         sums = multiply_add(left, right, sums)
     return simd.total(sums)

@@ -6,6 +6,7 @@ one: the cache misses on the data then overlap.
 
 import math
 
+import numba
 import numpy as np
 from numba import uint64
 
@@ -82,7 +83,7 @@ def _open(s: Parts, run: int, settings: Parts, state: Parts, record: Parts) -> N
     s.words_to = 0
 
 
-@inlined
+@numba.njit(inline="always")  # a compiled function cannot return a record
 def _lane(memory: Parts, state: Parts, index: int) -> Lane:
     scalars, trees, levels, entries = memory
     at = uint64(index)
@@ -222,8 +223,9 @@ def _estimate_margin(lane: Lane, rule: int, columns: Array, values: Array) -> fl
         value = lane.value[uint64(columns[slot])]
         if rule == AER:
             terms += sign(value) * values[slot]
-        elif (mass := mass_of(lane, rule, columns[slot], value)) > 0:
-            terms += value / mass * values[slot]
+        else:
+            mass = mass_of(lane, rule, columns[slot], value)
+            terms += value / mass * values[slot] if mass > 0 else 0.0
     if rule == AER:
         return terms * _total_mass(lane, rule) / (s.seen * s.half)
     return terms * s.mass * s.scale / (s.k - s.half)
