@@ -1,0 +1,106 @@
+"""Baseline (Cesa-Bianchi, Shalev-Shwartz and Shamir, 2011), repaired."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Unpack
+
+import torch
+from torch import Tensor
+
+from torchbudget.attributes.base import AttributeOptions
+from torchbudget.attributes.grouped import GroupedLearner, Lesson, usable_length
+from torchbudget.engines.block import Block
+from torchbudget.engines.moments import subsets
+from torchbudget.engines.moments.parts import LARGEST_VALUE
+from torchbudget.settings import POSITIVE, Domain, PerRun
+
+_PRODUCTS_A_CHUNK = 2**19
+_PRODUCTS_DRAWN_AHEAD = 2**14
+
+
+class Baseline(GroupedLearner):
+    """Estimate A = E[xxᵀ] and b = E[yx] from uniform reads; minimise wᵀAw − 2bᵀw in the L1 ball.
+
+    A k-subset has weight d/k in b and on A's diagonal, and d(d − 1)/(k(k − 1)) off it, which makes
+    both unbiased. A's negative eigenvalues are then clipped.
+
+    Args:
+        k: Distinct reads of each example, 2 or more. Above ``n_features`` it reads them all.
+        radius: The bound B on the L1 norm of w.
+    """
+
+    _domains = {
+        "k": Domain("Baseline reads pairs, so k must be 2 or more.", lambda k: k >= 2, whole=True),
+        "radius": POSITIVE,
+    }
+    _resizable = ("products",)
+    _solver = "quadratic:baseline"
+    _solver_reads = ("group", "products", "k", "radius")
+
+    k: Tensor
+    products: Tensor  # [groups, features, features + 1]: sums of x xᵀ, then of y x, as read
+
+    def __init__(
+        self,
+        n_features: int,
+        k: PerRun = 4,
+        radius: PerRun = 1.0,
+        **options: Unpack[AttributeOptions],
+    ) -> None:
+        super().__init__(n_features, {"k": k, "radius": radius}, **options)
+        self._add_sums("products", self.n_features, self.n_features + 1)
+
+    def _reads(self) -> Tensor:
+        return self.k.clamp(max=self.n_features)
+
+    def _draw_settings(self) -> list[Tensor]:
+        return [self.seed, self._reads()]
+
+    def _columns(self, runs: Tensor, step: Tensor) -> Tensor:
+        size = self._reads()
+        return subsets.draw(self.seed[runs], step, size[runs], self.n_features, int(size.max()))
+
+    def _add(self, block: Block, lesson: Lesson) -> Tensor:
+        leader, rows, length = lesson
+        n_steps = max(_PRODUCTS_A_CHUNK // (len(leader) * int(self._reads().max()) ** 2), 1)
+        steps = torch.arange(rows.shape[1], device=self.device)
+        for start in range(0, len(steps), n_steps):
+            step, some = steps[start : start + n_steps], rows[:, start : start + n_steps]
+            columns = self._columns(leader, self.examples_seen[leader, None] + step + 1)
+            values = block.x[some[..., None], columns].double().where(columns >= 0, 0)
+            y = block.y[block.target[leader, None], some]
+            usable = usable_length(values.abs().amax(2), y, length - start)
+            length = length.where(usable == len(step), start + usable)
+            values.masked_fill_((step >= length[:, None])[..., None], 0)
+            subsets.add_products(self.products, columns, values, y)
+        return length
+
+    def _bind_row(self, block: Block) -> tuple[Callable[[], Sequence[int]], Callable[[], None]]:
+        parts, sums = (block.x[0], block.y[0]), self.products.view(-1)
+        seen, read, k = self.examples_seen, self.attributes_read, int(self._reads())
+        n_ahead = max(_PRODUCTS_DRAWN_AHEAD // k**2, 1)
+
+        @functools.lru_cache(maxsize=1)
+        def drawn_ahead(batch: int) -> list[tuple[list[int], Tensor, Tensor]]:
+            steps = batch * n_ahead + 1 + torch.arange(n_ahead, device=self.device)
+            columns = self._columns(self.group, steps[None])[0]
+            with_target = torch.nn.functional.pad(columns, (0, 1), value=self.n_features)
+            places = subsets.cells(columns, self.n_features)
+            return list(zip(columns.tolist(), with_target, places, strict=True))
+
+        def wanted() -> Sequence[int]:
+            batch, place = divmod(int(seen), n_ahead)
+            return drawn_ahead(batch)[place][0] if self._can_pay(k) else []
+
+        def step() -> None:
+            count = int(seen)
+            _, with_target, places = drawn_ahead(count // n_ahead)[count % n_ahead]
+            values = torch.cat(parts).take(with_target)
+            if max(map(abs, values.tolist())) > LARGEST_VALUE:
+                self.diverged.fill_(True)
+                return
+            sums.put_(places, sums.take(places) + values[:-1].outer(values))
+            seen.fill_(count + 1)
+            read.fill_((count + 1) * k)
+
+        return wanted, step

@@ -1,0 +1,136 @@
+"""Learners whose d × d sums do not depend on the penalty, so that a grid can share them."""
+
+from typing import NamedTuple, Unpack
+
+import torch
+from torch import Tensor
+
+from torchbudget import memory
+from torchbudget.attributes.base import AttributeOptions, AttributeTrace
+from torchbudget.attributes.solved import SolvedLearner
+from torchbudget.engines.block import Block
+from torchbudget.engines.moments.parts import LARGEST_VALUE
+from torchbudget.settings import PerRun
+
+
+class Lesson(NamedTuple):
+    """What each group has to learn from in one call."""
+
+    leader: Tensor  # [groups]: one of its runs
+    rows: Tensor  # [groups, steps], without the skipped steps
+    length: Tensor  # [groups]: how many of those rows it can pay for
+
+
+class GroupedLearner(SolvedLearner):
+    """Runs that have read the same cells form a group, with one set of sums.
+
+    ``_resizable`` names the sums, whose first axis is the group. A group splits when its runs part.
+    """
+
+    group: Tensor  # [runs], int64
+
+    def __init__(
+        self, n_features: int, settings: dict[str, PerRun], /, **options: Unpack[AttributeOptions]
+    ) -> None:
+        super().__init__(n_features, settings, **options)
+        self._add_state("group", dtype=torch.int64)
+
+    def _reads(self) -> Tensor:
+        """Return the price of an example, [runs]."""
+        raise NotImplementedError
+
+    def _draw_settings(self) -> list[Tensor]:
+        """Return the settings [runs] that decide which cells are read."""
+        return []
+
+    def _columns(self, runs: Tensor, step: Tensor) -> Tensor:
+        """Return what is read at ``step`` [runs, steps], counted from 1, padded with -1."""
+        raise NotImplementedError
+
+    def _add(self, block: Block, lesson: Lesson) -> Tensor:
+        """Add each group's rows, up to the first that is unusable; return how many were added."""
+        raise NotImplementedError
+
+    def _advance(self, block: Block, fault: Tensor, trace: bool) -> AttributeTrace | None:
+        is_row, reads = block.order >= 0, self._reads()
+        affordable = (self.max_attributes - self.attributes_read) // reads * ~self.diverged
+        length = torch.minimum(affordable, is_row.sum(1)[block.stream])
+        learnt = torch.zeros_like(length)
+        if length.any():
+            leader = self._regroup(block, length)
+            without_skips = block.order.gather(1, (~is_row).argsort(dim=1, stable=True))
+            rows = without_skips[block.stream[leader], : int(length.max())].clamp_min(0)
+            learnt = self._add(block, Lesson(leader, rows, length[leader]))[self.group]
+            stopped = (learnt < length).nonzero().flatten()
+            if len(stopped):
+                self._mark(
+                    block, fault, stopped, rows[self.group[stopped], learnt[stopped]], learnt
+                )
+        record = self._trace(block, learnt) if trace else None
+        self.examples_seen += learnt
+        self.attributes_read += learnt * reads
+        return record
+
+    def _regroup(self, block: Block, length: Tensor) -> Tensor:
+        """Split the groups whose runs are about to read different cells; return a run of each."""
+        lesson = [length, block.stream, block.target, *self._draw_settings()]
+        group = self.group
+        for key in reversed(lesson):
+            rank = (key * (length > 0)).unique(return_inverse=True)[1]
+            group = (group * self.n_runs + rank).unique(return_inverse=True)[1]
+        runs = torch.arange(self.n_runs, device=self.device)
+        leader = runs.new_zeros(int(group.max()) + 1).scatter_reduce_(0, group, runs, "amax")
+        if len(leader) > len(getattr(self, self._resizable[0])):
+            what = f"{type(self).__name__}'s moments for {len(leader):,} streams"
+            memory.require(len(leader) * self._group_bytes(), self.device, what, self._memory_limit)
+            for name in self._resizable:
+                setattr(self, name, getattr(self, name).index_select(0, self.group[leader]))
+            self.group.copy_(group)
+        return leader
+
+    def _mark(self, block: Block, fault: Tensor, runs: Tensor, row: Tensor, learnt: Tensor) -> None:
+        """Say why each of these runs stopped at its row."""
+        columns = self._columns(runs, (self.examples_seen + learnt + 1)[runs, None])[:, 0]
+        broken = ~block.x[row[:, None], columns].isfinite() & (columns >= 0)
+        column = columns.gather(1, broken.byte().argmax(1, keepdim=True))[:, 0]
+        fault[runs] = torch.stack([row, column], 1).where(broken.any(1, keepdim=True), -1)
+        self.diverged[runs] = ~broken.any(1)
+
+    def _trace(self, block: Block, learnt: Tensor) -> AttributeTrace:
+        is_row = (block.order >= 0)[block.stream]
+        count = is_row.cumsum(1)
+        runs = torch.arange(self.n_runs, device=self.device)
+        columns = self._columns(runs, self.examples_seen[:, None] + count)
+        was_read = is_row & (count <= learnt[:, None])
+        margin = block.y.new_full(count.shape, torch.nan)
+        return AttributeTrace(margin, columns.where(was_read[..., None], -1))
+
+    def _add_sums(self, name: str, *shape: int) -> None:
+        """Register a buffer of zeros for the one group that all runs start in."""
+        what = f"{type(self).__name__}'s {name} {list(shape)}"
+        memory.require(8 * torch.Size(shape).numel(), self.device, what)
+        self.register_buffer(name, self._solution.new_zeros(1, *shape))
+
+    def _group_bytes(self) -> int:
+        return sum(getattr(self, name)[0].nbytes for name in self._resizable)
+
+    def _bytes_per_run(self, n_steps: int) -> int:
+        # At worst no two runs share a stream.
+        return self._group_bytes() + self._solution[0].nbytes + 24 * n_steps
+
+    def _select_buffers(self, buffers: dict[str, Tensor], runs: Tensor) -> dict[str, Tensor]:
+        kept, group = self.group[runs].unique(return_inverse=True)
+        sums = {name: buffers[name][kept] for name in self._resizable}
+        rest = {name: value for name, value in buffers.items() if name not in sums}
+        return super()._select_buffers(rest, runs) | sums | {"group": group}
+
+    def _can_pay(self, reads: int) -> bool:
+        return not self.diverged.item() and (
+            self.attributes_read.item() + reads <= self.max_attributes.item()
+        )
+
+
+def usable_length(peak: Tensor, y: Tensor, length: Tensor) -> Tensor:
+    """Cut each length at the first step whose values (``peak`` [groups, steps]) cannot be summed."""
+    is_usable = torch.maximum(peak, y.abs()) <= LARGEST_VALUE
+    return torch.minimum(length, is_usable.cumprod(1).sum(1))

@@ -1,0 +1,1 @@
+"""Learners that sum moments of what they read, and solve for weights when asked."""

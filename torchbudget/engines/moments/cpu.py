@@ -1,0 +1,161 @@
+"""The adaptive engine on the CPU: O(k log d + k²) a step."""
+
+import numpy as np
+
+from torchbudget.engines import host
+from torchbudget.engines.host import Array, Parts
+from torchbudget.engines.moments.parts import LARGEST_VALUE
+
+
+@host.kernel
+def advance(
+    runs: Array, block: Parts, settings: Parts, state: Parts, record: Parts, variant: Parts
+) -> None:
+    most_reads = record.columns.shape[2]
+    ranks = np.empty(most_reads, np.int64)
+    gaps = np.empty(most_reads, np.int64)
+    columns = np.empty(most_reads, np.int64)
+    values = np.empty(most_reads)
+    n_steps = block.order.shape[1]
+    for run in runs:
+        start = record.position[run]
+        record.position[run] = n_steps
+        for step in range(start, n_steps):
+            if state.diverged[run]:
+                break
+            if state.examples_seen[run] >= state.phase_end[run]:
+                record.position[run] = step
+                break
+            row = block.order[block.stream[run], step]
+            if row < 0:
+                continue
+            n, spent = _draw(run, settings, state, ranks, gaps)
+            reads = state.attributes_read[run] + n
+            limit = settings.max_cost[run] / (1 + settings.cost_slack[run] * (reads - 1))
+            if reads > settings.max_attributes[run] or state.cost[run] + spent > limit:
+                break
+            for i in range(n):
+                columns[i] = settings.by_price[ranks[i]]
+            if not variant.peek:
+                y = block.y[block.target[run], row]
+                if not _read(run, row, y, n, block, state, record, columns, values):
+                    break
+                _add(run, y, n, state, columns, values)
+                state.examples_seen[run] += 1
+                state.attributes_read[run] = reads
+                state.cost[run] += spent
+            if record.columns.shape[1]:
+                for i in range(n):
+                    record.columns[run, step, i] = columns[i]
+
+
+@host.helper
+def _draw(run: int, settings: Parts, state: Parts, ranks: Array, gaps: Array) -> tuple[int, float]:
+    """Draw without replacement among the columns that the money left can buy.
+
+    A ticket is drawn on the line of weights with the chosen columns cut out; ``gaps`` holds where
+    on that line each was cut.
+    """
+    tickets, prices = state.tickets[run], settings.sorted_prices
+    spent, affordable = 0.0, len(prices)
+    words = host.philox(settings.seed[run], state.examples_seen[run] + 1, 0)
+    for n in range(settings.reads[run]):
+        room = settings.budget[run] / (1 + settings.budget_slack[run] * n) - spent
+        if affordable and prices[affordable - 1] > room:
+            affordable = _count_up_to(prices, room)
+        total = tickets[affordable]
+        for i in range(n):
+            if ranks[i] < affordable:
+                total -= tickets[ranks[i] + 1] - tickets[ranks[i]]
+        if total == 0:
+            return n, spent
+        if n and n % 4 == 0:
+            words = host.philox(settings.seed[run], state.examples_seen[run] + 1, n // 4)
+        ticket = uncut = host.below(words[n % 4], total)
+        for i in range(n):
+            if gaps[i] <= ticket:
+                uncut += tickets[ranks[i] + 1] - tickets[ranks[i]]
+        rank = _count_up_to(tickets, uncut) - 1
+        for i in range(n):
+            if gaps[i] > ticket:
+                gaps[i] -= tickets[rank + 1] - tickets[rank]
+        ranks[n], gaps[n] = rank, ticket - (uncut - tickets[rank])
+        spent += prices[rank]
+    return settings.reads[run], spent
+
+
+@host.inlined
+def _count_up_to(ascending: Array, bound: float) -> int:
+    low, high = 0, len(ascending)
+    while low < high:
+        middle = (low + high) // 2
+        if ascending[middle] <= bound:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@host.helper
+def _read(
+    run: int,
+    row: int,
+    y: float,
+    n: int,
+    block: Parts,
+    state: Parts,
+    record: Parts,
+    columns: Array,
+    values: Array,
+) -> bool:
+    """Fill ``values``, or stop the run and return False."""
+    largest = abs(y)
+    for i in range(n):
+        values[i] = host.cell(block, row, columns[i])
+        if not np.isfinite(values[i]):
+            record.fault[run, 0], record.fault[run, 1] = row, columns[i]
+            return False
+        largest = max(largest, abs(values[i]))
+    state.diverged[run] = largest > LARGEST_VALUE
+    return largest <= LARGEST_VALUE
+
+
+@host.helper
+def _add(run: int, y: float, n: int, state: Parts, columns: Array, values: Array) -> None:
+    target = state.target_sums[run]
+    if state.examples_seen[run] == 0:
+        target[0] = y
+    y -= target[0]
+    target[1] += y
+    target[2] += y * y
+    for i in range(n):
+        sums, marks = state.column_sums[run, columns[i]], state.landmarks[run, columns[i]]
+        if sums[0] == 0:
+            marks[0] = values[i]
+        x = values[i] = values[i] - marks[0]
+        marks[1], marks[2] = min(marks[1], x), max(marks[2], x)
+        _add_powers(sums, 0, 1.0, y)
+        _add_powers(sums, 3, x, y)
+        sums[2] += y * y
+        sums[5] += x * x
+    for i in range(n):
+        high = state.slot[run, columns[i]]
+        if high <= 0:
+            continue
+        for j in range(n):
+            low = state.slot[run, columns[j]]
+            if 0 <= low < high:
+                sums = state.pair_sums[run, high * (high - 1) // 2 + low]
+                _add_powers(sums, 0, 1.0, y)
+                _add_powers(sums, 3, values[i], y)
+                _add_powers(sums, 6, values[j], y)
+                sums[2] += y * y
+                sums[5] += values[i] * values[i]
+                sums[8] += values[j] * values[j]
+                sums[9] += values[i] * values[j]
+
+
+@host.inlined
+def _add_powers(sums: Array, at: int, x: float, y: float) -> None:
+    sums[at] += x
+    sums[at + 1] += x * y

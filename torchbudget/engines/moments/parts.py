@@ -1,0 +1,60 @@
+"""The adaptive engine's call: draw columns by weight, and add what they hold to running sums.
+
+A call takes each run from its ``position`` to the end of the block or of its phase, whichever is
+first. Sums are of values less an origin (the first value seen), so that offsets cost no precision.
+"""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from torchbudget.engines.engine import Engine
+
+# A run that meets a larger value is marked as diverged: its sums of products could overflow.
+LARGEST_VALUE = 1e100
+COLUMN_SUMS = 6  # 1, y, yy, x, xy, xx
+PAIR_SUMS = 10  # 1, y, yy, then x, xy, xx of the higher slot, those of the lower, and the product
+
+
+class Settings(NamedTuple):
+    seed: Tensor
+    reads: Tensor  # int64: the most columns that an example may buy, at most all of them
+    max_attributes: Tensor
+    budget: Tensor
+    max_cost: Tensor
+    # What each addition of a price may lose to rounding, as a share of the limit: 0 if exact.
+    budget_slack: Tensor
+    cost_slack: Tensor
+    by_price: Tensor  # [features], int64: the columns from cheapest to dearest
+    sorted_prices: Tensor  # [features]
+
+
+class State(NamedTuple):
+    examples_seen: Tensor
+    attributes_read: Tensor
+    diverged: Tensor
+    cost: Tensor
+    phase_end: Tensor  # [runs], int64: the count of examples at which the plan is next redrawn
+    tickets: Tensor  # [runs, features + 1], int64: running total of weights, in order of price
+    slot: Tensor  # [runs, features], int64: a column's place in the table of pairs, or -1
+    target_sums: Tensor  # [runs, 3]: origin, y, yy
+    landmarks: Tensor  # [runs, features, 3]: origin, and the least and greatest value less it
+    column_sums: Tensor  # [runs, features, COLUMN_SUMS]
+    pair_sums: Tensor  # [runs, pairs, PAIR_SUMS]: slots i > j are at i (i - 1) / 2 + j
+
+
+class Record(NamedTuple):
+    position: Tensor  # [runs], int64: the next step of the block; its length once the run is done
+    fault: Tensor  # [runs, 2]
+    columns: Tensor  # [runs, steps or 0, most reads], int64
+
+
+class Variant(NamedTuple):
+    peek: int  # record the next example's columns, and change nothing else
+
+
+ENGINE = Engine(
+    "adaptive_moments",
+    (Settings, State, Record, Variant),
+    {"reference": "moments.reference:advance", "cpu": "moments.cpu:advance"},
+)
