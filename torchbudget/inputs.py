@@ -1,5 +1,6 @@
 """Check what a caller passes to ``learn`` and ``forward``, and put it in the engines' form."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -26,9 +27,12 @@ def as_tensor(data: Any, name: str) -> Tensor:
 
 
 def csr_tensor(row_start: Tensor, columns: Tensor, values: Tensor, shape: Any) -> Tensor:
-    return torch.sparse_csr_tensor(
-        row_start.long(), columns.long(), values, shape, check_invariants=True
-    )
+    with warnings.catch_warnings():
+        # A caller who passed a SciPy matrix or a file name can do nothing about this.
+        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+        return torch.sparse_csr_tensor(
+            row_start.long(), columns.long(), values, shape, check_invariants=True
+        )
 
 
 def check_width(x: Tensor, n_features: int) -> None:

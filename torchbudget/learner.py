@@ -152,10 +152,11 @@ class Learner(nn.Module):
     def to_linear(self, run: int | None = None) -> nn.Linear:
         """Return one run, or all of them, as an ``nn.Linear`` with the same outputs."""
         source = self if run is None else self.select(run)
-        weight = source.weight.flatten(0, -2)
+        weight, bias = (part.to(self.dtype, copy=True) for part in source._linear())
+        weight = weight.flatten(0, -2)
         # On the meta device, initialising the layer takes nothing from the global generator.
         layer = nn.Linear(self.n_features, len(weight), device="meta")
-        layer.weight, layer.bias = nn.Parameter(weight), nn.Parameter(source.bias.flatten())
+        layer.weight, layer.bias = nn.Parameter(weight), nn.Parameter(bias.flatten())
         return layer
 
     def extra_repr(self) -> str:
