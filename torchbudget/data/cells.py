@@ -59,8 +59,8 @@ def read_column(
             f"nor text. Set drop = {literal([name])}.",
             drop=(name,),
         )
-    if not categorical and all(part.type == pa.float64() for part in parts):
-        return _checked(tables, name, np.concatenate([part.to_numpy() for part in parts]), keys)
+    if not categorical and (numbers := _plain_numbers(parts, keys)) is not None:
+        return _checked(tables, name, numbers, keys)
     cells = pa.chunked_array([c for p in parts for c in _as_text(p).chunks], pa.large_string())
     # Each distinct cell is looked at once.
     distinct = pc.unique(cells)
@@ -84,6 +84,16 @@ def read_column(
             return _checked(tables, name, numbers[which], keys)
     categories, codes = _categories(distinct.to_pylist(), is_gap, which, keys)
     return Values(name, codes[which], categories)
+
+
+def _plain_numbers(parts: list[pa.ChunkedArray], keys: ReadingKeys) -> np.ndarray | None:
+    """Return a column that needs no closer look: typed as numbers, or all plain decimals."""
+    try:
+        numbers = np.concatenate([part.cast(pa.float64()).to_numpy() for part in parts])
+    except pa.ArrowInvalid:
+        return None
+    is_typed = all(part.type == pa.float64() for part in parts)
+    return numbers if is_typed or (keys.decimal != "," and np.isfinite(numbers).all()) else None
 
 
 def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
