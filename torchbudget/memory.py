@@ -1,9 +1,14 @@
 """Refuse an allocation that cannot fit, before making it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
 import psutil
 import torch
 
 _TOO_SMALL_TO_ASK = 2**26
+_CEILING: ContextVar[int | None] = ContextVar("ceiling", default=None)
 
 
 def free_bytes(device: torch.device) -> int:
@@ -16,6 +21,7 @@ def free_bytes(device: torch.device) -> int:
 
 def require(n_bytes: int, device: torch.device, what: str, limit: int | None = None) -> None:
     """Raise MemoryError, with the size, if ``what`` exceeds ``limit`` or the free memory."""
+    limit = _CEILING.get() if limit is None else limit
     if limit is None:
         if n_bytes < _TOO_SMALL_TO_ASK:
             return
@@ -25,3 +31,13 @@ def require(n_bytes: int, device: torch.device, what: str, limit: int | None = N
             f"{what} would take {n_bytes / 1e9:,.2f} GB, and {limit / 1e9:,.2f} GB is available "
             f"on {device}. Use fewer runs at a time; a sweep does that by itself."
         )
+
+
+@contextmanager
+def at_most(n_bytes: int) -> Iterator[None]:
+    """Have ``require`` refuse anything larger, however much is free."""
+    token = _CEILING.set(n_bytes)
+    try:
+        yield
+    finally:
+        _CEILING.reset(token)

@@ -1,0 +1,5 @@
+"""The one error that a sweep raises for a fault that its user can mend."""
+
+
+class SweepError(ValueError):
+    """A spec, a directory or a machine that a sweep cannot use. The message names the way out."""
