@@ -199,7 +199,12 @@ class Learner(nn.Module):
         size = torch.Size([self.n_runs, *shape])
         what = f"{type(self).__name__}'s {name} {list(size)}"
         memory.require(size.numel() * dtype.itemsize, self.device, what)
-        self.register_buffer(name, torch.zeros(size, dtype=dtype, device=self.device))
+        with self._own_mode():
+            self.register_buffer(name, torch.zeros(size, dtype=dtype, device=self.device))
+
+    def _own_mode(self) -> torch.inference_mode:
+        """A tensor made under a caller's inference mode could not be updated after it ends."""
+        return torch.inference_mode(self._like.is_inference())
 
     def _gather(self, part: Any, **given: Tensor) -> Any:
         """Fill an engine's named tuple from the buffers of the same names."""
@@ -224,8 +229,8 @@ class Learner(nn.Module):
             x, y, order, stream, self.n_features, self.n_runs, self.device
         )
         self._check_block(block)
-        fault = self.seed.new_full((self.n_runs, 2), -1)
-        with torch.autocast(self.device.type, enabled=False):
+        with torch.autocast(self.device.type, enabled=False), self._own_mode():
+            fault = self.seed.new_full((self.n_runs, 2), -1)
             result = advance(block, fault, trace)
         stopped = (fault[:, 0] >= 0).nonzero().flatten().tolist()
         if stopped:

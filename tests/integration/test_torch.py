@@ -8,10 +8,12 @@ import torch
 import torch._inductor.config
 from safetensors.torch import load, save
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 import torchbudget as tb
-from torchbudget.engines.engine import Engine
+from torchbudget.attributes.base import AttributeLearner
 from torchbudget.registry import learner_classes
 
 D = 6
@@ -136,6 +138,24 @@ def test_learning_keeps_no_graph_and_works_in_inference_mode(name, rows, trained
 
 
 @every_learner
+def test_asking_in_inference_mode_and_telling_outside_it(name, rows):
+    x, y = rows[0][:20], rows[1][:20]
+    asking, learning = make(name, seed=0), make(name, seed=0)
+    learning.learn(x, y)
+    for row, target in zip(x, y, strict=True):
+        if isinstance(asking, AttributeLearner):
+            with torch.inference_mode():
+                columns = asking.ask()
+            asking.tell(row[columns], target)
+        else:
+            with torch.inference_mode():
+                request = asking.ask(row.clone())
+            if request.wants_label:
+                asking.tell(request.ticket, target)
+    torch.testing.assert_close(asking(x), learning(x))
+
+
+@every_learner
 def test_autocast_lowers_no_precision(name, rows):
     x, y = rows[0].float()[:20], rows[1][:20]
     plain, cast = (make(name, dtype=torch.float32, backend="reference") for _ in range(2))
@@ -189,19 +209,26 @@ def test_exported_prediction_takes_any_number_of_rows(rows, trained):
     torch.testing.assert_close(program.module()(x), trained(x))
 
 
-def test_every_engines_operator_passes_opcheck(stream, monkeypatch):
-    calls = {}
+class FirstCalls(TorchDispatchMode):
+    """Keeps the arguments of the first call to each of the library's operators."""
 
-    def record(engine, backend, block, *parts):
-        arguments = (list(block), *map(list, parts), engine.choose(backend, block.y.device))
-        calls.setdefault(engine.operator, copy.deepcopy(arguments))
-        engine.operator(*arguments)
+    def __init__(self):
+        super().__init__()
+        self.arguments = {}
 
-    with monkeypatch.context() as patch:
-        patch.setattr(Engine, "__call__", record)
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if operator.namespace == "torchbudget" and operator not in self.arguments:
+            self.arguments[operator] = tree_map_only(torch.Tensor, torch.clone, args)
+        return operator(*args, **kwargs or {})
+
+
+def test_every_operator_passes_opcheck(stream):
+    with FirstCalls() as calls:
         for name in MAKERS:
-            make(name).learn(stream[0], targets(name, *stream))
-    registered = torch._C._dispatch_get_all_op_names()
-    assert {op.name() for op in calls} == {n for n in registered if n.startswith("torchbudget::")}
-    for operator, arguments in calls.items():
+            learner = make(name)
+            learner.learn(stream[0][:12], targets(name, *stream)[:12])
+            learner(stream[0])
+    registered = {n for n in torch._C._dispatch_get_all_op_names() if "torchbudget::" in n}
+    assert {operator.name() for operator in calls.arguments} == registered
+    for operator, arguments in calls.arguments.items():
         assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}

@@ -123,8 +123,10 @@ class AttributeLearner(Learner):
     def _stepper(self) -> RowStepper:
         if "stepper" not in self._prepared:
             self._require_one_run()
-            block = self._one_row_block()
-            self._prepared["stepper"] = RowStepper(block.x[0], block.y[0], *self._bind_row(block))
+            with self._own_mode():
+                block = self._one_row_block()
+                bound = self._bind_row(block)
+            self._prepared["stepper"] = RowStepper(block.x[0], block.y[0], *bound)
         return self._prepared["stepper"]
 
     def _bind_row(self, block: Block) -> tuple[Callable[[], Sequence[int]], Callable[[], None]]:

@@ -102,8 +102,9 @@ def _checked_row(x: Any, n_features: int) -> np.ndarray:
 def _stepper(sampler: "Sampler") -> _RowStepper:
     if "stepper" not in sampler._prepared:
         sampler._require_one_run()
-        block = sampler._one_row_block()
-        record = sampler._record(sampler.seed.new_full((1, 2), -1), 1)
+        with sampler._own_mode():
+            block = sampler._one_row_block()
+            record = sampler._record(sampler.seed.new_full((1, 2), -1), 1)
         ask, tell = (
             engine.ENGINES[sampler._form].bind(
                 sampler.backend, block, *sampler._engine_arguments(record, mode)
