@@ -39,16 +39,20 @@ class _Wrapper(BaseEstimator):
     shuffle: bool
     random_state: Any
     learner_: Any
-    _keywords: dict[str, Any]
+
+    @property
+    def _keywords(self) -> dict[str, Any]:
+        """The attributes that are neither the estimator's own parameters, private nor fitted."""
+        own = self._get_param_names()
+        return {k: v for k, v in vars(self).items() if k not in own and k == k.strip("_")}
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return super().get_params(deep=False) | self._keywords
 
     def set_params(self, **params: Any) -> Self:
-        own = self._get_param_names()
-        # A search may set the learner after its keywords, so those are checked in `fit`.
-        self._keywords = self._keywords | {k: v for k, v in params.items() if k not in own}
-        return super().set_params(**{k: v for k, v in params.items() if k in own})
+        # A search may set the learner after its keywords, so their names are checked in `fit`.
+        vars(self).update(params)
+        return self
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "learner_")
@@ -119,7 +123,7 @@ class AttributeBudgetRegressor(RegressorMixin, _Wrapper):
         **keywords: Any,
     ) -> None:
         self.learner, self.shuffle, self.random_state = learner, shuffle, random_state
-        self._keywords = keywords
+        vars(self).update(keywords)
 
     @property
     def coef_(self) -> np.ndarray:
@@ -192,7 +196,7 @@ class SelectiveSamplingClassifier(ClassifierMixin, _Wrapper):
     ) -> None:
         self.learner, self.shuffle, self.random_state = learner, shuffle, random_state
         self.fit_intercept, self.normalize = fit_intercept, normalize
-        self._keywords = keywords
+        vars(self).update(keywords)
 
     @property
     def coef_(self) -> np.ndarray:

@@ -133,7 +133,7 @@ def test_a_search_finds_the_radius_that_fits():
     x = np.random.default_rng(0).uniform(-1, 1, (3_000, 5))
     search = GridSearchCV(AttributeBudgetRegressor("aer", lam=0.1), {"radius": [0.1, 3.0]}, cv=2)
     search.fit(x, 2 * x[:, 0] - x[:, 3])
-    assert search.best_estimator_.learner_.radius == 3
+    assert search.best_estimator_.radius == search.best_estimator_.learner_.radius == 3
     assert search.best_score_ > 0.9
     assert repr(search.best_estimator_).endswith("(lam=0.1, learner='aer', radius=3.0)")
 
