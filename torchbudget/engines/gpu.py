@@ -1,0 +1,77 @@
+"""What the Triton kernels share: launching, float64 scalars and random words.
+
+Reals reach a kernel in tensors: a Python float argument or a bare assignment would be float32.
+"""
+
+from typing import Any, TypeAlias
+
+import torch
+import triton
+import triton.language as tl
+
+from torchbudget.engines.block import Block
+
+# Annotations inside kernels. Triton evaluates them, and accepts only its own names.
+Value: TypeAlias = tl.tensor  # a scalar, a tile or a pointer
+Parts: TypeAlias = tl.tuple  # a named tuple of those
+
+WARP = 32
+INFINITY = tl.constexpr(float("inf"))
+
+
+def launch(kernel: Any, grid: tuple[int, ...], block: Block, *arguments: Any, warps: int) -> None:
+    """Queue a kernel on the block's device. Every kernel takes the block first."""
+    with torch.cuda.device_of(block.y):
+        kernel[grid](block, *arguments, **options(warps))
+
+
+def options(warps: int) -> dict[str, int]:
+    # One stage: pipelining would move a loop's loads ahead of its barriers.
+    return {"num_warps": warps, "num_stages": 1}
+
+
+def constants(part: Any) -> Any:
+    """Return a named tuple whose fields a kernel is compiled for."""
+    return type(part)(*(tl.constexpr(int(item)) for item in part))
+
+
+def of_runs(part: Any, runs: slice) -> Any:
+    """Return views of some runs of a named tuple of [runs, ...] tensors."""
+    return type(part)(*(item[runs] for item in part))
+
+
+@triton.jit
+def real(value: tl.constexpr) -> Value:
+    return tl.full((), value, tl.float64)
+
+
+@triton.jit
+def is_finite(value: Value) -> Value:
+    return tl.abs(value) < INFINITY
+
+
+@triton.jit
+def pick(values: Value, chosen: Value) -> Value:
+    """Return the one entry, or row, where ``chosen`` is true. The others may be NaN."""
+    return tl.sum(tl.where(chosen, values, 0), 0)
+
+
+@triton.jit
+def words(seed: Value, step: Value, slot: Value) -> Value:
+    """Return the words of ``philox.words`` as int64. ``step`` and ``slot`` broadcast together."""
+    step, slot = tl.broadcast(step, slot)
+    # A 64-bit counter would select another generator.
+    low, high, group = step.to(tl.uint32), (step >> 32).to(tl.uint32), (slot >> 2).to(tl.uint32)
+    w0, w1, w2, w3 = tl.philox(seed, low, high, group, group * 0)
+    odd = (slot & 1) == 1
+    return tl.where((slot & 2) == 0, tl.where(odd, w1, w0), tl.where(odd, w3, w2)).to(tl.int64)
+
+
+@triton.jit
+def uniform(word: Value) -> Value:
+    return (word.to(tl.float64) + 0.5) * real(2.0**-32)
+
+
+@triton.jit
+def below(word: Value, bound: Value) -> Value:
+    return ((word * bound) >> 32).to(tl.int32)

@@ -1,0 +1,104 @@
+"""The blocked form: matrix products describe a window of rows, a scan decides, products apply."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+import triton
+from torch import Tensor
+
+from torchbudget.engines import gpu
+from torchbudget.engines.block import Block
+from torchbudget.engines.sampler import ASK, Record, Settings, State, Variant, gpu_rows
+from torchbudget.engines.sampler.forms import rbf
+from torchbudget.engines.sampler.gpu_protocol import RULES
+from torchbudget.engines.sampler.gpu_rows import Sizes
+from torchbudget.engines.sampler.gpu_scans import Lessons, Products, scan_window
+from torchbudget.engines.sampler.gpu_window import Window, add_rows, stored_rows
+
+
+class Call(NamedTuple):
+    """An engine's call, or its part for a group of runs."""
+
+    block: Block
+    settings: Settings
+    state: State
+    record: Record
+    variant: Variant
+    sizes: Sizes
+    size: int  # rows in a window
+    warps: int  # of the scan
+    keep_sparse: bool
+    by_stream: bool
+
+    def windows(self) -> Iterator[tuple[int, Window]]:
+        for first in range(0, self.block.n_steps, self.size):
+            layout = self.size, self.keep_sparse, self.by_stream
+            yield first, Window(self.block, self.sizes, first, *layout)
+
+    def scan(self, first: int, rows: Tensor, products: Products, second_order: bool) -> Lessons:
+        steps = torch.zeros_like(products.margins)
+        mix = torch.zeros_like(products.gram) if second_order else products.gram
+        lessons = Lessons(steps, mix, torch.full_like(rows, -1))
+        parts = self.settings, self.state, self.record, gpu.constants(self.variant), self.sizes
+        tiles = self.size, triton.next_power_of_2(self.sizes.n_heads), second_order
+        arguments = *parts, products, lessons, rows, first, RULES[self.variant.rule], *tiles
+        gpu.launch(scan_window, (len(rows),), self.block, *arguments, warps=self.warps)
+        return lessons
+
+
+def first_order(call: Call) -> None:
+    weights = call.state.weights
+    for first, window in call.windows():
+        products = Products(window.margins(weights), window.gram(), window.norm)
+        lessons = call.scan(first, window.rows, products, second_order=False)
+        window.add_to(weights, lessons.steps, lessons.places >= 0)
+        torch.mean(torch.linalg.vecdot(weights, weights), 1, out=call.state.weight_norm)
+
+
+def primal(call: Call) -> None:
+    weights, inverse = call.state.weights, call.state.inverse
+    for first, window in call.windows():
+        gains = window.x @ inverse
+        products = Products(window.margins(weights), gains @ window.x.mT, window.norm)
+        lessons = call.scan(first, window.rows, products, second_order=True)
+        if call.variant.mode != ASK:
+            roots = _mixed(lessons, gains)
+            weights.baddbmm_(lessons.steps, roots)
+            inverse.baddbmm_(roots.mT, roots, alpha=-1)
+
+
+def dual(call: Call) -> None:
+    state, (reg, gamma) = call.state, (call.settings.reg, call.settings.gamma)
+    reg, gamma, scale = reg[:, None, None], gamma[:, None, None], reg.rsqrt()[:, None, None]
+    stored, before = stored_rows(state), state.dual_weights.clone()
+    capacity, width = state.stored_values.shape[1:]
+    slots = torch.arange(capacity, device=reg.device)
+    for first, window in call.windows():
+        kernel, own, norm = window.times(stored), window.gram(), window.norm
+        if call.variant.rbf:
+            kernel = rbf(kernel, norm[:, :, None], state.stored_norm[:, None], gamma)
+            own = rbf(own, norm[:, :, None], norm[:, None], gamma)
+            norm = norm * 0 + 1  # not finite where the row is not
+            own.diagonal(dim1=1, dim2=2).copy_(norm)
+        solved = kernel @ state.factor.mT
+        gram = own.baddbmm_(solved, solved.mT, alpha=-1).div_(reg)
+        products = Products(state.dual_weights @ kernel.mT, gram, norm)
+        lessons = call.scan(first, window.rows, products, second_order=True)
+        if call.variant.mode != ASK:
+            # reg·Px for each row, as a combination of the stored rows and itself
+            gains = (slots == lessons.places[:, :, None]).double()
+            factor_rows = _mixed(lessons, gains.baddbmm_(solved, state.factor, alpha=-1)).mul_(
+                scale
+            )
+            state.dual_weights.baddbmm_(lessons.steps * scale, factor_rows)
+            new = window.rows, lessons.places, window.norm, factor_rows, capacity, width
+            grid = window.rows.shape
+            gpu.launch(gpu_rows.append_rows, grid, call.block, call.sizes, state, *new, warps=4)
+    if not call.variant.rbf:
+        add_rows(call.block, state.weights, state.dual_weights - before, stored)
+
+
+def _mixed(lessons: Lessons, gains: Tensor) -> Tensor:
+    # A row that was not stored may be NaN, which a zero in `mix` would not remove.
+    return lessons.mix @ gains.masked_fill_(lessons.places[:, :, None] < 0, 0)
