@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 # Paul Tol's colours, which readers with colour blindness can tell apart. Black is the control's.
 COLOURS = (
@@ -81,10 +81,14 @@ def log_scale(axes: Axes, which: str) -> None:
             continue
         if high < 100 * low:
             axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high > 6 * low else "all"))
-        axis.set_major_formatter(
-            FuncFormatter(lambda v, _: f"{v:,.0f}" if 1 <= v < 1e6 else f"{v:g}")
-        )
-        axis.set_minor_formatter(NullFormatter())
+        axis.set_major_formatter(FuncFormatter(_tick))
+        axis.set_minor_locator(NullLocator())
+
+
+def _tick(value: float, _position: int) -> str:
+    if 1e6 <= value < 1e10:
+        return f"{value / 1e6:,.0f}M"
+    return f"{value:,.0f}" if 1 <= value < 1e6 else f"{value:g}"
 
 
 def band(axes: Axes, x: Any, summary: pd.DataFrame, label: str, **style: Any) -> None:
