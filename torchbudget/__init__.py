@@ -11,6 +11,7 @@ from torchbudget import attributes, labels
 from torchbudget.attributes import *  # noqa: F403
 from torchbudget.labels import *  # noqa: F403
 from torchbudget.learner import Learner
+from torchbudget.prediction import BestSubset, EarlyExit
 from torchbudget.settings import grid
 
 __version__ = "0.1.0"
@@ -22,7 +23,7 @@ _LAZY = {
     "write_report": "torchbudget.report",
 }
 
-__all__ = ["Learner", "grid"]
+__all__ = ["BestSubset", "EarlyExit", "Learner", "grid"]
 __all__ += attributes.__all__
 __all__ += labels.__all__
 __all__ += list(_LAZY)
