@@ -53,7 +53,9 @@ def test_best_settings_are_the_sweeps_with_intervals_over_seeds(report, tmp_path
         runs = tables.results[tables.results["fold"].isna()]
         scores = runs.loc[(runs[keys] == best[keys]).all(axis=1), "test_mse"]
         low, high = stats.ttest_1samp(scores, 0).confidence_interval()
-        assert row["test squared error"] == f"{scores.mean():.4g} ± {(high - low) / 2:.2g}"
+        mean, half = map(float, row["test squared error"].split(" ± "))
+        assert half == pytest.approx((high - low) / 2, rel=0.05)
+        assert mean == pytest.approx(scores.mean(), abs=half / 20)
         assert row["seeds"] == "3"
 
 

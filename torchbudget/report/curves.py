@@ -65,7 +65,7 @@ def add_curves(page: Page, sweep: Ranked, control: Ranked | None) -> None:
         task = describe(best.iloc[0], ranking.tasks)
         page.picture(
             path,
-            f"{task}{': ' * bool(task)}the best setting at each budget. Lines are means over "
+            f"The best setting at each budget{', for ' * bool(task)}{task}. Lines are means over "
             "seeds, and bands their 95% intervals.",
         )
 
@@ -124,7 +124,7 @@ def _draw_ends(
         budgets = budgets[budgets[paid] > 0].sort_values(paid).rename(columns=names)
         budgets = budgets.iloc[spread(len(budgets), _MAX_BUDGETS)]
         drawing.band(panel, budgets[paid], budgets, "_", marker="o", **style)
-    _finish(panel, f"{TITLES[paid]} by the end, a point for each budget", score)
+    _finish(panel, f"{TITLES[paid]} in all, budget by budget", score)
 
 
 def _finish(panel: Axes, x_title: str, score: str) -> None:

@@ -76,19 +76,19 @@ def log_scale(axes: Axes, which: str) -> None:
         axes.set(**{f"{name}scale": "log"})
         axis = getattr(axes, f"{name}axis")
         low, high = axis.get_view_interval()
-        if high < 2.5 * low:
+        if high < 6 * low:
             axes.set(**{f"{name}scale": "linear"})
             continue
-        if high < 100 * low:
-            axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high > 6 * low else "all"))
+        multiples = (1, 2, 5) if high < 100 * low else (1,)
+        axis.set_major_locator(LogLocator(subs=multiples, numticks=8))
         axis.set_major_formatter(FuncFormatter(_tick))
         axis.set_minor_locator(NullLocator())
 
 
 def _tick(value: float, _position: int) -> str:
-    if 1e6 <= value < 1e10:
-        return f"{value / 1e6:,.0f}M"
-    return f"{value:,.0f}" if 1 <= value < 1e6 else f"{value:g}"
+    if 1e3 <= value < 1e9:
+        return f"{value / 1e3:g}k" if value < 1e6 else f"{value / 1e6:g}M"
+    return f"{value:g}"
 
 
 def band(axes: Axes, x: Any, summary: pd.DataFrame, label: str, **style: Any) -> None:

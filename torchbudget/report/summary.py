@@ -1,5 +1,6 @@
 """Means over seeds with their intervals, and names for settings."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ def over_seeds(
 ) -> pd.DataFrame:
     """Return for each value of the keys a score's ``mean``, its 95% interval, and ``seeds``.
 
-    Runs that share a seed, such as those on different topics, count as one. The columns in ``also`` are averaged.
+    Runs that share a seed count as one. The columns in ``also`` are averaged.
     """
     keys, also = list(keys), [name for name in also if name not in keys]
     values = runs[[*keys, "seed", *also]].assign(mean=finite(runs[score])).dropna(subset="mean")
@@ -53,9 +54,14 @@ def spread(n_items: int, most: int) -> np.ndarray:
 
 
 def with_interval(mean: float, low: float, high: float) -> str:
+    """Return "0.502 ± 0.037": two digits of the half-width, and the mean to match."""
     if pd.isna(mean):
         return "–"
-    return f"{mean:.4g}" if pd.isna(low) else f"{mean:.4g} ± {(high - low) / 2:.2g}"
+    half = (high - low) / 2
+    if not 1e-6 < half < 1e6:
+        return f"{mean:.4g}" if pd.isna(half) else f"{mean:.4g} ± {half:.2g}"
+    decimals = max(1 - math.floor(math.log10(half)), 0)
+    return f"{mean:.{decimals}f} ± {half:.{decimals}f}"
 
 
 def text(value: Any) -> str:

@@ -75,9 +75,9 @@ def _add_family(page: Page, tables: SweepTables, ranking: Ranking | None) -> Non
         page.text(f"Settings are ranked on validation data, by mean {criterion}.")
     else:
         page.warning(
-            f"Settings were not ranked on validation data, since the spec has none, but by mean "
-            f"{criterion}. The score of a setting chosen in this way is optimistic. To choose "
-            "fairly, set `validation` or `folds` in the spec."
+            f"Settings were not ranked on validation data, but by mean {criterion}, so the score "
+            "of a setting that was chosen from several is optimistic. To choose fairly, set "
+            "validation or folds in the spec."
         )
     page.table(
         _best_settings(ranking),

@@ -1,0 +1,66 @@
+"""The papers' experiments: each is a few sweeps, and a page that compares their results."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from torchbudget.experiments import attribute_limits, low_noise, mnist_pairs, newswire, ten_class
+from torchbudget.experiments.study import Spec, Study, Sweep
+from torchbudget.report.page import Page
+from torchbudget.sweep import SweepError, read_sweep, run_sweep
+from torchbudget.sweep.workers import is_leader
+
+__all__ = ["NAMES", "reproduce", "sweeps"]
+
+_STUDIES: dict[str, Study] = {
+    "mnist-pairs": mnist_pairs,
+    "attribute-limits": attribute_limits,
+    "low-noise": low_noise,
+    "newswire": newswire,
+    "ten-class": ten_class,
+}
+NAMES = tuple(_STUDIES)
+
+
+def sweeps(
+    name: str, out: str | os.PathLike[str] | None = None, quick: bool = False
+) -> dict[Path, Spec]:
+    """Return the spec of each of a study's sweeps, by its directory."""
+    if name not in _STUDIES:
+        raise SweepError(f"there is no reproduction {name!r}. Choose from {', '.join(NAMES)}.")
+    folder = Path(out or Path("checkpoints", name + "-quick" * quick)).expanduser()
+    return {folder / part: spec for part, spec in _STUDIES[name].specs(quick).items()}
+
+
+def reproduce(
+    name: str, out: str | os.PathLike[str] | None = None, quick: bool = False, **sweep_options: Any
+) -> Path | None:
+    """Run or resume a study's sweeps under ``out``, and return the path of its page.
+
+    The figures and ``tables.md`` lie beside the page. There is none until every shard is finished.
+    """
+    specs = sweeps(name, out, quick)
+    for directory, spec in specs.items():
+        run_sweep(spec, directory, **sweep_options)
+    if not is_leader():
+        return None
+    done = {directory.name: Sweep(directory, read_sweep(directory)) for directory in specs}
+    if any(tables.n_finished < tables.n_planned for _, tables in done.values()):
+        return None
+    return _write_page(_STUDIES[name], done, next(iter(specs)).parent, quick)
+
+
+def _write_page(study: Study, done: dict[str, Sweep], folder: Path, quick: bool) -> Path:
+    page = Page(folder, study.TITLE)
+    if quick:
+        page.warning("This is the quick form, on far fewer runs and rows. Do not cite its figures.")
+    study.write(page, done)
+    page.heading("The sweeps")
+    for note in dict.fromkeys(note for _, tables in done.values() for note in tables.notes):
+        page.text(note)
+    for part, (_, tables) in done.items():
+        counts = tables.results["status"].value_counts()
+        page.text(f"{part}: {', '.join(f'{n:,} runs {status}' for status, n in counts.items())}.")
+        page.listing(tables.spec_text)
+    (folder / "tables.md").write_text(page.tables_as_markdown(), "utf-8")
+    return page.write()
