@@ -19,7 +19,8 @@ def as_tensor(data: Any, name: str) -> Tensor:
     if hasattr(data, "tocsr"):
         csr = data.tocsr(copy=True)
         csr.sum_duplicates()
-        return csr_tensor(*map(torch.from_numpy, (csr.indptr, csr.indices, csr.data)), csr.shape)
+        row_start, columns, values = map(torch.from_numpy, (csr.indptr, csr.indices, csr.data))
+        return csr_tensor(row_start, columns, values, csr.shape)
     array = np.asarray(data)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold real numbers, but holds {array.ravel()[:3].tolist()}.")

@@ -46,6 +46,8 @@ class Learner(nn.Module):
     # Buffers whose shape follows the data, and so is taken from a loaded state.
     _resizable: ClassVar[tuple[str, ...]] = ()
 
+    n_features: int
+    backend: str
     seed: Tensor
     examples_seen: Tensor  # [runs], int64
     diverged: Tensor  # [runs], bool: such a run keeps its last finite state and learns no more

@@ -44,14 +44,14 @@ class _Wrapper(BaseEstimator):
     def _keywords(self) -> dict[str, Any]:
         """The attributes that are neither the estimator's own parameters, private nor fitted."""
         own = self._get_param_names()
-        return {k: v for k, v in vars(self).items() if k not in own and k == k.strip("_")}
+        return {k: v for k, v in self.__dict__.items() if k not in own and k == k.strip("_")}
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return super().get_params(deep=False) | self._keywords
 
     def set_params(self, **params: Any) -> Self:
         # A search may set the learner after its keywords, so their names are checked in `fit`.
-        vars(self).update(params)
+        self.__dict__.update(params)
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -123,7 +123,7 @@ class AttributeBudgetRegressor(RegressorMixin, _Wrapper):
         **keywords: Any,
     ) -> None:
         self.learner, self.shuffle, self.random_state = learner, shuffle, random_state
-        vars(self).update(keywords)
+        self.__dict__.update(keywords)
 
     @property
     def coef_(self) -> np.ndarray:
@@ -139,7 +139,7 @@ class AttributeBudgetRegressor(RegressorMixin, _Wrapper):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Start afresh, and pass over the rows once."""
-        vars(self).pop("learner_", None)
+        self.__dict__.pop("learner_", None)
         return self._learn(X, y, whole_stream=True)
 
     def partial_fit(self, X: Any, y: Any) -> Self:
@@ -196,7 +196,7 @@ class SelectiveSamplingClassifier(ClassifierMixin, _Wrapper):
     ) -> None:
         self.learner, self.shuffle, self.random_state = learner, shuffle, random_state
         self.fit_intercept, self.normalize = fit_intercept, normalize
-        vars(self).update(keywords)
+        self.__dict__.update(keywords)
 
     @property
     def coef_(self) -> np.ndarray:
@@ -213,7 +213,7 @@ class SelectiveSamplingClassifier(ClassifierMixin, _Wrapper):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Start afresh, and pass over the rows once."""
-        vars(self).pop("learner_", None)
+        self.__dict__.pop("learner_", None)
         return self._learn(X, y, None, self.shuffle)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:

@@ -23,6 +23,11 @@ LINEAR = {name: partial(cls, D) for name, cls in learner_classes().items()} | {
 }
 MAKERS = LINEAR | {"rbf": partial(tb.SS, D, kernel="rbf")}
 every_learner = pytest.mark.parametrize("name", MAKERS)
+# Tracing is slow, and most learners share the code that predicts.
+PREDICTORS = {(cls._predict, cls._linear): name for name, cls in learner_classes().items()}
+every_predictor = pytest.mark.parametrize(
+    "name", sorted({*PREDICTORS.values(), "adaptive-moments", "dual", "one-vs-rest", "rbf"})
+)
 
 
 def make(name, **options):
@@ -182,7 +187,7 @@ def test_a_kernel_run_has_no_linear_form():
         make("rbf").to_linear()
 
 
-@every_learner
+@every_predictor
 def test_compiled_prediction_follows_further_learning(rows, trained):
     torch.compiler.reset()
     x, y = rows
@@ -202,7 +207,7 @@ def test_inductor_compiles_prediction(rows, trained):
     torch.testing.assert_close(predicted, trained(rows[0]))
 
 
-@every_learner
+@every_predictor
 def test_exported_prediction_takes_any_number_of_rows(rows, trained):
     x = rows[0]
     program = torch.export.export(trained, (x[:5],), dynamic_shapes=({0: torch.export.Dim.AUTO},))
