@@ -35,8 +35,8 @@ def compile_launches(work: Callable[[], object]) -> list[Compiled]:
     """Run ``work`` on CPU tensors, compiling each kernel in place of launching it."""
     kernels = {}
 
-    def compile_only(kernel: Any, grid: Any, *arguments: Any, warps: int) -> None:
-        compiled = kernel.run(*arguments, grid=grid, warmup=True, **gpu.options(warps))
+    def compile_only(kernel: Any, grid: Any, *arguments: Any, **shape: Any) -> None:
+        compiled = kernel.run(*arguments, grid=grid, warmup=True, **gpu.options(**shape))
         kernels[compiled.hash] = compiled
 
     with (

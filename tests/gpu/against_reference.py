@@ -8,9 +8,9 @@ import os
 
 import pytest
 import torch
-import triton
 
 import torchbudget as tb
+from torchbudget.engines.engine import Engine
 from torchbudget.engines.gradient import gpu as gradient_gpu
 from torchbudget.engines.sampler import gpu as sampler_gpu
 from torchbudget.learner import PaidValueError
@@ -20,22 +20,6 @@ DEVICE = os.environ.get("TORCHBUDGET_TEST_DEVICE", "cpu")
 LENGTH = int(os.environ.get("TORCHBUDGET_TEST_LENGTH", 1 if DEVICE == "cpu" else 10))
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:Sparse CSR")
-
-
-@pytest.fixture(autouse=True)
-def quicker_interpreter(monkeypatch):
-    """The interpreter patches triton.language anew for each nested call; once a launch will do."""
-    if triton.knobs.runtime.interpret:
-        from triton.runtime import interpreter
-
-        def call(function, *arguments, **keywords):
-            patch_for_nested_calls()
-            return function.rewrite()(*arguments, **keywords)
-
-        patch_for_nested_calls = functools.cache(
-            lambda: interpreter._patch_lang(triton.language.sum.fn)
-        )
-        monkeypatch.setattr(interpreter.InterpretedFunction, "__call__", call)
 
 
 def rows(n, d, classes=2, density=1.0):
@@ -239,7 +223,7 @@ def short_windows(monkeypatch):
     """On the CPU, so that a few rows fill more than one."""
     if DEVICE == "cpu":
         for choice in ("fused_shape", "scan_shape"):
-            monkeypatch.setattr(sampler_gpu, choice, lambda _: sampler_gpu.Shape(4, 1))
+            monkeypatch.setattr(sampler_gpu, choice, lambda *_: sampler_gpu.Shape(4, 1))
 
 
 @pytest.mark.parametrize("path", PATHS)
@@ -286,3 +270,40 @@ def test_nearly_parallel_rows_keep_their_variance(form):
     exact = torch.linalg.solve(x.T @ x + torch.eye(3), x.T @ y.double())
     assert kernel.status == ["ok"]
     torch.testing.assert_close(kernel(x)[:, 0].cpu(), x @ exact, rtol=0, atol=1e-4)
+
+
+# Only a card can show these.
+
+
+def crowds():
+    """Yield a maker of many runs, and their rows, for every kernel."""
+    for name, d in [("AER", 16), ("AER", 784), ("TwoPhaseAELR", 784), ("AERR", 70_000)]:
+        yield functools.partial(getattr(tb, name), d, k=6), *rows(200, d)
+    for name, d, is_sparse, settings in [*PATHS.values(), ("SS", 784, False, {})]:
+        x, y = rows(200, d, density=0.1 if is_sparse and d > 20 else 1)
+        make = functools.partial(getattr(tb, name), d, **SAMPLERS[name], **settings)
+        yield make, x.to_sparse_csr() if is_sparse else x, y
+
+
+@pytest.mark.skipif(DEVICE == "cpu", reason="the interpreter runs one thread at a time")
+def test_equal_runs_in_a_crowd_show_no_race_and_the_host_never_waits(monkeypatch):
+    engine_call = Engine.__call__
+
+    def without_waiting(*arguments):
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            engine_call(*arguments)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    for make, x, y in crowds():
+        alone = make(seed=1, device=DEVICE, backend="reference", dtype=torch.float64)
+        alone.learn(x, y)
+        twice = [make(seed=[1] * 600, device=DEVICE, dtype=torch.float64) for _ in range(2)]
+        with monkeypatch.context() as patch:
+            patch.setattr(Engine, "__call__", without_waiting)
+            for crowd in twice:
+                crowd.learn(x, y)
+        torch.testing.assert_close(*(dict(c.named_buffers()) for c in twice), rtol=0, atol=0)
+        probe = x.to_dense()[:5]
+        torch.testing.assert_close(twice[0](probe), alone(probe).expand(-1, 600))

@@ -19,15 +19,16 @@ WARP = 32
 INFINITY = tl.constexpr(float("inf"))
 
 
-def launch(kernel: Any, grid: tuple[int, ...], block: Block, *arguments: Any, warps: int) -> None:
+def launch(kernel: Any, grid: tuple[int, ...], block: Block, *arguments: Any, **shape: Any) -> None:
     """Queue a kernel on the block's device. Every kernel takes the block first."""
     with torch.cuda.device_of(block.y):
-        kernel[grid](block, *arguments, **options(warps))
+        kernel[grid](block, *arguments, **options(**shape))
 
 
-def options(warps: int) -> dict[str, int]:
+def options(warps: int, registers: int | None = None) -> dict[str, int | None]:
+    """``registers`` caps a thread's registers, in place of the assembler's own choice."""
     # One stage: pipelining would move a loop's loads ahead of its barriers.
-    return {"num_warps": warps, "num_stages": 1}
+    return {"num_warps": warps, "num_stages": 1, "maxnreg": registers}
 
 
 def constants(part: Any) -> Any:

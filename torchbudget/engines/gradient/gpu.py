@@ -30,14 +30,17 @@ _LEAST_SLOTS = 8
 class Shape(NamedTuple):
     grouped: bool
     warps: int
+    registers: int | None = None
 
 
-def launch_shape(n_features: int) -> Shape:
+def launch_shape(n_features: int, variant: Variant) -> Shape:
     """Return as few warps as hold the form: each more adds a barrier to every reduction."""
     if n_features <= WIDEST_DENSE:
         return Shape(grouped=False, warps=1)
     width = _grouped_layout(n_features).width
-    return Shape(grouped=True, warps=min(max(width // (4 * gpu.WARP), 1), 8))
+    # Left to itself, the assembler holds this one to 128 registers and spills.
+    registers = 255 if variant.rule == gradient.AELR and variant.two_phase else None
+    return Shape(True, min(max(width // (4 * gpu.WARP), 1), 8), registers)
 
 
 def _grouped_layout(n_features: int) -> Layout:
@@ -52,7 +55,7 @@ def advance(
     if most_reads > MOST_SLOTS:
         reference.advance(block, settings, state, record, variant)
         return
-    grouped, warps = launch_shape(n_features)
+    grouped, warps, registers = launch_shape(n_features, variant)
     form, layout = gpu_grouped, _grouped_layout(n_features)
     if not grouped:
         threads = warps * gpu.WARP
@@ -66,6 +69,7 @@ def advance(
         max(triton.next_power_of_2(most_reads), _LEAST_SLOTS),
         *(form.enter, form.draw, form.update, form.settle),
         warps=warps,
+        registers=registers,
     )
 
 

@@ -14,7 +14,7 @@ from torchbudget.engines.block import Block
 from torchbudget.engines.sampler import Record, Settings, State, Variant, gpu_blocked, reference
 from torchbudget.engines.sampler.gpu_protocol import RULES
 from torchbudget.engines.sampler.gpu_rows import Sizes
-from torchbudget.engines.sampler.gpu_scans import fused_steps
+from torchbudget.engines.sampler.gpu_scans import fused_steps, lengths
 
 WIDEST_FUSED = 64
 MOST_HEADS = 256  # a window's margins are one tile; more classes run as plain torch
@@ -27,8 +27,10 @@ class Shape(NamedTuple):
     warps: int
 
 
-def fused_shape(n_features: int) -> Shape:
-    return Shape(32, 1 if n_features <= 16 else 4 if n_features <= 32 else 8)
+def fused_shape(n_features: int, n_heads: int) -> Shape:
+    if n_features <= 16:
+        return Shape(32, 1 if n_heads == 1 else 2)
+    return Shape(32, 4 if n_features <= 32 else 8)
 
 
 def scan_shape(n_heads: int) -> Shape:
@@ -39,17 +41,18 @@ def _advance(
     form: str, block: Block, settings: Settings, state: State, record: Record, variant: Variant
 ) -> None:
     (n_runs, n_heads), n_features = state.weights.shape[:2], block.x.shape[1]
-    counts = block.y.shape[1], block.n_steps, record.queried.shape[1], n_features, n_heads
-    sizes = Sizes(*counts, tl.constexpr(block.is_sparse))
+    sizes = Sizes(n_features, n_heads, tl.constexpr(block.is_sparse))
     is_small = n_features <= WIDEST_FUSED and n_heads <= _LEAST_DOT
     if n_heads > MOST_HEADS:
         getattr(reference, form)(block, settings, state, record, variant)
     elif form == "primal" and is_small and not block.is_sparse:
-        size, warps = fused_shape(n_features)
+        size, warps = fused_shape(n_features, n_heads)
         width = max(triton.next_power_of_2(n_features), _LEAST_DOT)
         tiles = size, width, 1 if n_heads == 1 else _LEAST_DOT
         parts = settings, state, record, gpu.constants(variant), sizes, RULES[variant.rule]
-        gpu.launch(fused_steps, (n_runs,), block, *parts, *tiles, warps=warps)
+        gpu.launch(
+            fused_steps, (n_runs,), block, *parts, *tiles, *lengths(block, record), warps=warps
+        )
     else:
         _advance_in_groups(form, block, (settings, state, record), variant, sizes)
 

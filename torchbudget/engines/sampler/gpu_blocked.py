@@ -13,7 +13,7 @@ from torchbudget.engines.sampler import ASK, Record, Settings, State, Variant, g
 from torchbudget.engines.sampler.forms import rbf
 from torchbudget.engines.sampler.gpu_protocol import RULES
 from torchbudget.engines.sampler.gpu_rows import Sizes
-from torchbudget.engines.sampler.gpu_scans import Lessons, Products, scan_window
+from torchbudget.engines.sampler.gpu_scans import Lessons, Products, lengths, scan_window
 from torchbudget.engines.sampler.gpu_window import Window, add_rows, stored_rows
 
 
@@ -43,7 +43,10 @@ class Call(NamedTuple):
         parts = self.settings, self.state, self.record, gpu.constants(self.variant), self.sizes
         tiles = self.size, triton.next_power_of_2(self.sizes.n_heads), second_order
         arguments = *parts, products, lessons, rows, first, RULES[self.variant.rule], *tiles
-        gpu.launch(scan_window, (len(rows),), self.block, *arguments, warps=self.warps)
+        arguments += lengths(self.block, self.record)
+        # Few scans share a multiprocessor, so saving registers would gain nothing.
+        shape = {"warps": self.warps, "registers": 255 if self.warps <= 8 else None}
+        gpu.launch(scan_window, (len(rows),), self.block, *arguments, **shape)
         return lessons
 
 

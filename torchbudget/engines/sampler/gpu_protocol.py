@@ -35,6 +35,16 @@ def _compiled(rule: Callable[..., Any]) -> Any:
 RULES = tuple(map(_compiled, rules.RULES))
 
 
+class Place(NamedTuple):
+    """Where a window is: in which run, and from which step of a block of what lengths."""
+
+    run: Any
+    first: Any
+    n_rows: Any
+    n_steps: Any
+    n_traced: Any
+
+
 class Tally(NamedTuple):
     """The scalars of a run that a row can change."""
 
@@ -90,8 +100,7 @@ def scan(
     record: Record,
     variant: Variant,
     sizes: Sizes,
-    run: Value,
-    first: Value,
+    place: Place,
     rows: Value,
     tally: Tally,
     look: Look,
@@ -99,7 +108,7 @@ def scan(
     rule: tl.constexpr,
     store_row: tl.constexpr,
 ) -> Parts:
-    """Take the steps from ``first`` on, whose rows are ``rows``. Return the tally and the form.
+    """Take a window's steps, whose rows are ``rows``. Return the tally and the form.
 
     ``store_row(form, index, variance, steps, n_stored)`` puts a row into the form. It returns the
     form, and every row's inner product with the direction in which the weights moved.
@@ -107,10 +116,11 @@ def scan(
     size: tl.constexpr = rows.shape[0]
     decides: tl.constexpr = variant.mode == LEARN or variant.mode == ASK
     index, heads = tl.arange(0, size), tl.arange(0, look.margins.shape[0])
+    run, first, n_rows, n_steps, n_traced = place
     alive, seen, queried, stored, primed, streak, shrink, weight_norm = tally
     margins, variance, norm = look
     valid = (rows >= 0) & alive
-    y = tl.load(block.y + tl.load(block.target + run) * sizes.n_rows + rows, valid, 0)
+    y = tl.load(block.y + tl.load(block.target + run) * n_rows + rows, valid, 0)
     labels = (y > 0).to(tl.int32) if heads.shape[0] == 1 else y.to(tl.int32)
     step = seen + tl.cumsum(valid.to(tl.int32), 0)
     t = step.to(tl.float64)
@@ -185,8 +195,8 @@ def scan(
     if decides:
         seen += tl.sum(active.to(tl.int32))
     _count(state, variant, sizes, run, margins, labels, active, was_queried)
-    if sizes.n_traced > 0:
-        traced = run * sizes.n_steps + first + index
+    if n_traced > 0:
+        traced = run * n_steps + first + index
         shown = active[None, :] & (heads < sizes.n_heads)[:, None]
         tl.store(record.margin + traced[None, :] * sizes.n_heads + heads[:, None], margins, shown)
         tl.store(record.queried + traced, was_queried, rows >= 0)

@@ -19,9 +19,6 @@ PRODUCT_TILE = tl.constexpr(16)  # sparse rows that one program multiplies
 
 
 class Sizes(NamedTuple):
-    n_rows: Any
-    n_steps: Any
-    n_traced: Any
     n_features: Any
     n_heads: Any
     is_sparse: Any  # a constant

@@ -8,7 +8,7 @@ import triton.language as tl
 from torchbudget.engines.block import Block
 from torchbudget.engines.gpu import Parts, Value, pick
 from torchbudget.engines.sampler import Record, Settings, State, Variant
-from torchbudget.engines.sampler.gpu_protocol import Look, load_tally, scan, store_tally
+from torchbudget.engines.sampler.gpu_protocol import Look, Place, load_tally, scan, store_tally
 from torchbudget.engines.sampler.gpu_rows import Sizes
 
 
@@ -28,7 +28,12 @@ class Lessons(NamedTuple):
     places: Any  # [runs, size]: the number of rows stored before this one, or -1 if it was not
 
 
-@triton.jit
+def lengths(block: Block, record: Record) -> tuple[int, int, int]:
+    """Return a kernel's last three arguments. Within a tuple, their values would cause compiles."""
+    return block.y.shape[1], block.n_steps, record.queried.shape[1]
+
+
+@triton.jit(do_not_specialize=["n_rows", "n_steps", "n_traced"])
 def fused_steps(
     block: Block,
     settings: Settings,
@@ -40,6 +45,9 @@ def fused_steps(
     size: tl.constexpr,
     width: tl.constexpr,
     padded_heads: tl.constexpr,
+    n_rows: Value,
+    n_steps: Value,
+    n_traced: Value,
 ) -> None:
     """Advance the primal form over a whole block of dense rows, with P in registers."""
     run = tl.program_id(0).to(tl.int64)
@@ -50,11 +58,11 @@ def fused_steps(
     inverse_home = state.inverse + (run * sizes.n_features + lines) * sizes.n_features + columns
     weights_home = state.weights + (run * sizes.n_heads + heads) * sizes.n_features + columns
     inverse, weights = tl.load(inverse_home, in_inverse, 0), tl.load(weights_home, in_weights, 0)
-    order = block.order + tl.load(block.stream + run) * sizes.n_steps
+    order = block.order + tl.load(block.stream + run) * n_steps
     tally = load_tally(state, record, run)
 
-    for first in range(0, sizes.n_steps, size):
-        rows = tl.load(order + first + index, first + index < sizes.n_steps, -1)
+    for first in range(0, n_steps, size):
+        rows = tl.load(order + first + index, first + index < n_steps, -1)
         cells = block.x + rows[:, None] * sizes.n_features + columns
         x = tl.load(cells, inside & (rows[:, None] >= 0), 0).to(tl.float64)
         if padded_heads == 1:
@@ -65,7 +73,7 @@ def fused_steps(
         look, form = Look(margins, variance, tl.sum(x * x, 1)), (x, inverse, weights)
         tally, form = scan(
             *(block, settings, state, record, variant, sizes),
-            *(run, first, rows, tally, look, form),
+            *(Place(run, first, n_rows, n_steps, n_traced), rows, tally, look, form),
             rule,
             _store_in_registers,
         )
@@ -89,7 +97,7 @@ def _store_in_registers(
     return (x, inverse, weights), tl.sum(x * gain[None, :], 1)
 
 
-@triton.jit(do_not_specialize=["first"])
+@triton.jit(do_not_specialize=["first", "n_rows", "n_steps", "n_traced"])
 def scan_window(
     block: Block,
     settings: Settings,
@@ -105,6 +113,9 @@ def scan_window(
     size: tl.constexpr,
     padded_heads: tl.constexpr,
     second_order: tl.constexpr,
+    n_rows: Value,
+    n_steps: Value,
+    n_traced: Value,
 ) -> None:
     """Take a window's decisions from its products alone. ``lessons`` starts with nothing stored."""
     run = tl.program_id(0).to(tl.int64)
@@ -123,7 +134,8 @@ def scan_window(
     look = Look(margins, variance, tl.load(products.norm + own))
     tally, _ = scan(
         *(block, settings, state, record, variant, sizes),
-        *(run, first, tl.load(window_rows + own), load_tally(state, record, run), look, form),
+        Place(run, first, n_rows, n_steps, n_traced),
+        *(tl.load(window_rows + own), load_tally(state, record, run), look, form),
         rule,
         _eliminate if second_order else _note_step,
     )

@@ -1,0 +1,45 @@
+"""Print each kernel's registers and spills on sm_90, and what a block launches. Needs no GPU."""
+
+import re
+import sys
+import warnings
+
+from scripts.gpu_check.compiling import compile_launches
+from scripts.gpu_check.counting import count
+from scripts.gpu_check.workloads import Workload
+
+WIDTHS = (16, 64, 784, 4096)
+LEARNERS = ("AER", "AERR", "AELR", "TwoPhaseAERR", "TwoPhaseAELR", "SS", "PAA")
+WORKLOADS = [Workload(name, d) for name in LEARNERS for d in WIDTHS]
+WORKLOADS += [Workload("SS", d, n_classes=10) for d in WIDTHS]
+WORKLOADS += [Workload("AER", 100_000), Workload("SS", 784, {"kernel": "rbf"})]
+WORKLOADS += [Workload(name, 47_236, sparse=True) for name in ("SS", "DKMPerceptron")]
+OTHER_RULES = ("RLS", "SOP", "SSMD", "SSNL", "SOLE", "BBQ", "DGS", "RandomSampler", "Perceptron")
+WORKLOADS += [Workload(name, 16) for name in OTHER_RULES]
+COUNTED_STEPS = 128
+
+
+def has_float32(ttir: str) -> bool:
+    return bool(re.search(r"[^t]f32", re.sub(r"loc\(.*", "", ttir)))
+
+
+def main() -> int:
+    warnings.filterwarnings("ignore", "Sparse CSR")
+    print("| Workload | Kernel | Warps | Registers | Spilled bytes | Shared bytes | float32 |")
+    print("|---|---|---|---|---|---|---|")
+    clean = True
+    for workload in WORKLOADS:
+        for kernel in compile_launches(workload.prepare()):
+            narrow = has_float32(kernel.ttir)
+            clean &= not (narrow or kernel.spilled)
+            figures = kernel.warps, kernel.registers, kernel.spilled, kernel.shared
+            print("", workload, kernel.name, *figures, "YES" if narrow else "no", "", sep=" | ")
+    print(f"\n| {COUNTED_STEPS} steps of | Kernels | torch operations | Waits in `learn` |")
+    print("|---|---|---|---|")
+    for workload in WORKLOADS:
+        print("", workload, *count(workload.prepare(n_steps=COUNTED_STEPS)), "", sep=" | ")
+    return 0 if clean else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
