@@ -14,10 +14,10 @@ from torchbudget.labels.base import Sampler
 from torchbudget.learner import Learner
 from torchbudget.registry import learner_classes, learner_keys
 from torchbudget.sweep.grid import Grid
+from torchbudget.sweep.scores import errors, regret
 from torchbudget.sweep.settings import Settings
 from torchbudget.sweep.streams import (
     GeneratedStreams,
-    Holdout,
     Loader,
     Shape,
     StoredStreams,
@@ -27,7 +27,6 @@ from torchbudget.sweep.streams import (
 STATUSES = ("ok", "diverged", "stalled", "dropped")
 _FIRST_POINT = 10
 _WIDEST_CURVE = 1000  # the last point over the first
-_CELLS_AT_A_TIME = 2**20
 
 
 def is_sampler(name: str) -> bool:
@@ -115,7 +114,8 @@ class Batch:
         trace = self.module.learn(**block, trace=best is not None)
         self.kernel_seconds += time.perf_counter() - started
         if best is not None:
-            self._add_regret(trace.margin, best, block["stream"])
+            self._regret += regret(trace.margin, best, block["stream"])
+            self._has_regret = True
         self.step = stop
         if scored and stop == self.stops[point]:
             self.score(point)
@@ -156,12 +156,6 @@ class Batch:
         self._scores, self.step = within(state, "score."), int(state["step"])
         self._regret.copy_(torch.from_numpy(state["regret"]))
 
-    def _add_regret(self, margin: Tensor, best: Tensor, stream: Tensor) -> None:
-        wrong = (margin > 0) ^ (best > 0)[stream]
-        # The margins are spent, so their memory takes the sizes.
-        self._regret += torch.index_select(best.abs(), 0, stream, out=margin).mul_(wrong).sum(1)
-        self._has_regret = True
-
     def _measures(self, module: Any, due: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         learner: Any = inner(module)
         linear, seen = _linear(learner), learner.examples_seen
@@ -193,7 +187,7 @@ class Batch:
             for holdout in holdouts:
                 first, stop = before[[holdout.runs.start, holdout.runs.stop]]
                 if len(runs := first + np.flatnonzero(wanted[first:stop])):
-                    scores[:, runs] = _scores(module, linear, torch.from_numpy(runs), holdout)
+                    scores[:, runs] = errors(module, linear, torch.from_numpy(runs), holdout)
                     status[runs[~np.isfinite(scores[0, runs])]] = STATUSES.index("diverged")
             if not np.isnan(scores[1]).all():
                 yield f"{name}_mse", scores[0]
@@ -213,26 +207,3 @@ def _linear(learner: Learner) -> tuple[Tensor, Tensor] | None:
         return learner._linear()
     except AttributeError:  # a kernel learner has no weights
         return None
-
-
-def _scores(
-    module: Any, linear: tuple[Tensor, Tensor] | None, runs: Tensor, holdout: Holdout
-) -> np.ndarray:
-    """Return the squared error and the share of wrong classes, [2, runs]."""
-    x = holdout.x.to(torch.promote_types(holdout.x.dtype, module.dtype))
-    y, n_heads = holdout.y, getattr(module, "n_classes", 1)
-    target = y if n_heads == 1 else 2 * (y == torch.arange(n_heads, device=y.device)[:, None]) - 1
-    scores = []
-    for some in runs.to(x.device).split(max(_CELLS_AT_A_TIME // (len(y) * n_heads), 1)):
-        if linear is None:
-            margins = (module if len(some) == module.n_runs else module.select(some))(x)
-            margins = margins.movedim(0, -1)
-        else:
-            weight, bias = (part[some].to(x.dtype) for part in linear)
-            flat = weight.flatten(0, -2)
-            product = flat @ x.T if x.layout == torch.strided else (x @ flat.T).T
-            margins = product.unflatten(0, bias.shape).add_(bias[..., None])
-        wrong = (margins > 0) ^ (y > 0) if n_heads == 1 else margins.argmax(1) != y
-        squared = margins.sub_(target.to(x.dtype)).square_().flatten(1).mean(1)
-        scores.append(torch.stack([squared.double(), wrong.count_nonzero(1).double() / len(y)]))
-    return torch.cat(scores, 1).cpu().numpy()
