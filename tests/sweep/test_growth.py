@@ -1,0 +1,105 @@
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from torchbudget.data import SOURCES
+from torchbudget.data.digits import Digits
+from torchbudget.registry import Key
+from torchbudget.sweep import SweepError, load_run, read_sweep, settings
+from torchbudget.sweep import grid as grids
+
+FORMAT_1 = Path(__file__).with_name("format-1")
+
+
+def test_a_grown_spec_computes_only_its_new_runs(sweep, spec, work_done):
+    sweep(spec)
+    grown = {
+        "seeds": [4, 2, 1, 0],
+        "curve": 4,
+        "data": spec["data"] | {"classes": [[1, 7], [3, 5]], "center": False},
+        "learners": [
+            {"name": "perceptron"},
+            {"name": "ss", "reg": [1.0, 0.1], "warmup": 10},
+            {"name": "aer", "k": [2, 4.0, 6], "radius": 8.0},
+        ],
+    }
+    results = sweep(grown)
+    assert work_done() == [12, 2 * 4 * 6 - 12]
+    pd.testing.assert_frame_equal(results, sweep(grown, "fresh"), rtol=1e-5)
+    pd.testing.assert_frame_equal(read_sweep("out").curves, read_sweep("fresh").curves, rtol=1e-5)
+
+
+def test_taking_runs_out_deletes_nothing(sweep, spec, work_done, files):
+    sweep(spec)
+    whole = files()
+    assert len(sweep(spec | {"seeds": [1], "learners": spec["learners"][1:]})) == 2
+    assert len(pd.read_parquet("out/results.parquet")) == 2
+    sweep(spec)
+    assert files() == whole
+    assert work_done() == [12]
+
+
+def test_growing_keeps_the_checkpoint_of_a_tile_under_way(sweep, spec, interrupt, work_done):
+    interrupt(3, spec)
+    sweep(spec | {"seeds": 4})
+    sweep(spec | {"seeds": 4}, "fresh")
+    assert sum(work_done(key="run_steps")) == work_done("fresh", "run_steps")[0]
+
+
+def test_adding_folds_keeps_the_runs_on_all_rows_and_another_curve_does_not(sweep, spec, work_done):
+    sweep(spec), sweep(spec | {"folds": 2}), sweep(spec | {"curve": [7]})
+    assert work_done() == [12, 24, 12]
+
+
+def test_keys_that_a_later_release_adds_leave_runs_as_they_were(
+    sweep, spec, work_done, monkeypatch
+):
+    class LaterDigits(Digits):
+        blur: float = 0.0
+
+    sweep(spec)
+    path = Path("out/grid.safetensors")
+    from torchbudget.sweep.files import read_bundle
+
+    keys_of = settings.keys_of
+    later = lambda name: keys_of(name) | {"momentum": Key(0.5, True)} if name == "aer" else {}  # noqa: E731
+    monkeypatch.setitem(SOURCES, "digits", LaterDigits)
+    monkeypatch.setattr(grids, "_defaults", grids._defaults.__wrapped__)
+    assert sweep(spec)["blur"].tolist() == [0] * 12
+    assert work_done() == [12]
+
+    monkeypatch.setattr(settings, "keys_of", later)
+    stored = grids.Grid.stored(read_bundle(path)).settings
+    axes = {key: [value] for key, value in stored.row(0).items()}
+    assert axes["momentum"] == [0.5]
+    assert settings.Settings.of([axes | {"momentum": [0.1, 0.5]}]).find(stored).tolist() == [
+        *(1, -1, -1, -1)
+    ]
+
+
+def test_changed_data_is_refused_with_nothing_overwritten(sweep, table, files, work_done):
+    data = {"source": "file", "path": table(), "target": "label"}
+    spec = {"data": data, "learners": [{"name": "ss"}]}
+    sweep(spec)
+    sweep(spec | {"data": data | {"path": table("copy.csv")}})
+    assert work_done() == [1]
+    before = files(pattern="**/*")
+    table(seed=1)
+    with pytest.raises(SweepError, match=r"data .* has changed .* Nothing was overwritten"):
+        sweep(spec | {"seeds": 2})
+    assert files(pattern="**/*") == before
+
+
+def test_a_directory_of_format_1_is_read_resumed_and_grown(sweep, work_done):
+    """The fixture was written by release 0.1.0, and stopped inside its second tile."""
+    shutil.copytree(FORMAT_1, "out")
+    old = read_sweep("out")
+    assert (old.n_finished, old.n_planned) == (4, 8)
+    assert load_run("out", k=4, seed=1).weight.shape == (1, 4)
+    resumed = sweep(old.spec)
+    assert work_done(key="run_steps") == [4 * 200 + 4 * 50, 4 * 150]
+    pd.testing.assert_frame_equal(resumed, sweep(old.spec, "fresh"), rtol=1e-5)
+    sweep(old.spec | {"seeds": 3})
+    assert work_done()[-1] == 4
