@@ -8,10 +8,11 @@ from torch import Tensor
 
 from torchbudget.attributes.base import AttributeOptions, AttributeTrace
 from torchbudget.attributes.prices import MONEY, check_prices, rounding_slack
-from torchbudget.attributes.solved import SolvedLearner
+from torchbudget.attributes.solved import SolvedLearner, quick_view
 from torchbudget.engines.block import Block
 from torchbudget.engines.moments import parts
-from torchbudget.engines.moments.solvers import adaptive, plan
+from torchbudget.engines.moments.solvers import plan
+from torchbudget.engines.moments.solvers.columns import Sums
 from torchbudget.settings import STREAM_LENGTH, Domain, PerRun, SettingError
 
 # Up to this width every pair of columns is tracked; beyond it, the pairs of the most read.
@@ -39,7 +40,7 @@ class AdaptiveMoments(SolvedLearner):
 
     _domains = {"k": _AT_LEAST_ONE, "n_examples": STREAM_LENGTH, "budget": MONEY, "max_cost": MONEY}
     _solver = "adaptive:solve"
-    _solver_reads = adaptive.Sums._fields[1:]
+    _solver_reads = Sums._fields[1:]
 
     k: Tensor
     n_examples: Tensor
@@ -77,7 +78,7 @@ class AdaptiveMoments(SolvedLearner):
         self._add_state("landmarks", d, 3)
         self._add_state("column_sums", d, parts.COLUMN_SUMS)
         self._add_state("pair_sums", n_slots * (n_slots - 1) // 2, parts.PAIR_SUMS)
-        plan.start(*self._engine_arguments(), self.n_examples)
+        plan.start(*self._engine_arguments())
 
     def _advance(self, block: Block, fault: Tensor, trace: bool) -> AttributeTrace | None:
         settings, state = self._engine_arguments()
@@ -96,18 +97,18 @@ class AdaptiveMoments(SolvedLearner):
             parts.ENGINE.bind(self.backend, block, settings, state, record, parts.Variant(peeks))
             for peeks in (1, 0)
         )
-        columns = record.columns[0, 0]
+        columns, position = quick_view(record.columns[0, 0]), quick_view(record.position)
+        seen, phase_end = quick_view(state.examples_seen), quick_view(state.phase_end)
 
         def wanted() -> Sequence[int]:
-            columns.fill_(-1)
-            record.position.zero_()
+            columns[:], position[0] = -1, 0
             peek()
             return columns.tolist()
 
         def step() -> None:
-            record.position.zero_()
+            position[0] = 0
             learn()
-            if state.examples_seen.item() == state.phase_end.item():
+            if seen[0] == phase_end[0]:
                 plan.renew(settings, state, self.n_examples)
 
         return wanted, step

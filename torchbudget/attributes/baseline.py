@@ -1,17 +1,17 @@
 """Baseline (Cesa-Bianchi, Shalev-Shwartz and Shamir, 2011), repaired."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Unpack
+from collections.abc import Sequence
+from typing import Any, Unpack
 
 import torch
 from torch import Tensor
 
 from torchbudget.attributes.base import AttributeOptions
-from torchbudget.attributes.grouped import GroupedLearner, Lesson, usable_length
+from torchbudget.attributes.grouped import GroupedLearner, Lesson, RowSums, usable_length
+from torchbudget.attributes.solved import quick_view
 from torchbudget.engines.block import Block
 from torchbudget.engines.moments import subsets
-from torchbudget.engines.moments.parts import LARGEST_VALUE
 from torchbudget.settings import POSITIVE, Domain, PerRun
 
 _PRODUCTS_A_CHUNK = 2**19
@@ -75,32 +75,23 @@ class Baseline(GroupedLearner):
             subsets.add_products(self.products, columns, values, y)
         return length
 
-    def _bind_row(self, block: Block) -> tuple[Callable[[], Sequence[int]], Callable[[], None]]:
-        parts, sums = (block.x[0], block.y[0]), self.products.view(-1)
-        seen, read, k = self.examples_seen, self.attributes_read, int(self._reads())
-        n_ahead = max(_PRODUCTS_DRAWN_AHEAD // k**2, 1)
+    def _bind_sums(self) -> RowSums:
+        sums = quick_view(self.products.view(-1))
+        n_ahead = max(_PRODUCTS_DRAWN_AHEAD // int(self._reads()) ** 2, 1)
 
         @functools.lru_cache(maxsize=1)
-        def drawn_ahead(batch: int) -> list[tuple[list[int], Tensor, Tensor]]:
+        def drawn_ahead(batch: int) -> tuple[Any, Any]:
             steps = batch * n_ahead + 1 + torch.arange(n_ahead, device=self.device)
-            columns = self._columns(self.group, steps[None])[0]
+            columns = self._columns(self.seed.new_zeros(1), steps[None])[0]
             with_target = torch.nn.functional.pad(columns, (0, 1), value=self.n_features)
-            places = subsets.cells(columns, self.n_features)
-            return list(zip(columns.tolist(), with_target, places, strict=True))
+            return quick_view(with_target), quick_view(subsets.cells(columns, self.n_features))
 
-        def wanted() -> Sequence[int]:
-            batch, place = divmod(int(seen), n_ahead)
-            return drawn_ahead(batch)[place][0] if self._can_pay(k) else []
+        def columns_after(count: int) -> Sequence[int]:
+            return drawn_ahead(count // n_ahead)[0][count % n_ahead, :-1].tolist()
 
-        def step() -> None:
-            count = int(seen)
-            _, with_target, places = drawn_ahead(count // n_ahead)[count % n_ahead]
-            values = torch.cat(parts).take(with_target)
-            if max(map(abs, values.tolist())) > LARGEST_VALUE:
-                self.diverged.fill_(True)
-                return
-            sums.put_(places, sums.take(places) + values[:-1].outer(values))
-            seen.fill_(count + 1)
-            read.fill_((count + 1) * k)
+        def add(row: Any, count: int) -> None:
+            with_target, places = drawn_ahead(count // n_ahead)
+            values = row[with_target[count % n_ahead]]
+            sums[places[count % n_ahead]] += values[:-1, None] * values
 
-        return wanted, step
+        return RowSums(columns_after, add)

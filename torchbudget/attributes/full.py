@@ -1,16 +1,16 @@
 """What the learners that read every attribute share."""
 
-from collections.abc import Callable, Sequence
+import functools
 from typing import Unpack
 
 import torch
 from torch import Tensor
 
 from torchbudget.attributes.base import AttributeOptions
-from torchbudget.attributes.grouped import GroupedLearner, Lesson, usable_length
+from torchbudget.attributes.grouped import GroupedLearner, Lesson, RowSums, usable_length
+from torchbudget.attributes.solved import quick_view
 from torchbudget.engines.block import Block
 from torchbudget.engines.moments import whole_rows
-from torchbudget.engines.moments.parts import LARGEST_VALUE
 from torchbudget.settings import PerRun, SettingError
 
 
@@ -52,17 +52,8 @@ class FullInformationLearner(GroupedLearner):
         whole_rows.add_rows(block, rows, length, target, moments)
         return length
 
-    def _bind_row(self, block: Block) -> tuple[Callable[[], Sequence[int]], Callable[[], None]]:
-        parts, mean, scatter = (block.x[0], block.y[0]), self.mean[0], self.scatter[0]
-        seen, read, width = self.examples_seen, self.attributes_read, self.n_features
-
-        def step() -> None:
-            row = torch.cat(parts)
-            if row.abs().max().item() > LARGEST_VALUE:
-                self.diverged.fill_(True)
-                return
-            whole_rows.add_row(row, count := int(seen), mean, scatter)
-            seen.fill_(count + 1)
-            read.fill_((count + 1) * width)
-
-        return lambda: range(width if self._can_pay(width) else 0), step
+    def _bind_sums(self) -> RowSums:
+        sums = quick_view(self.mean[0]), quick_view(self.scatter[0])
+        return RowSums(
+            lambda _: range(self.n_features), functools.partial(whole_rows.add_row, *sums)
+        )

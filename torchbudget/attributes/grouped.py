@@ -1,13 +1,14 @@
 """Learners whose d × d sums do not depend on the penalty, so that a grid can share them."""
 
-from typing import NamedTuple, Unpack
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Unpack
 
 import torch
 from torch import Tensor
 
 from torchbudget import memory
 from torchbudget.attributes.base import AttributeOptions, AttributeTrace
-from torchbudget.attributes.solved import SolvedLearner
+from torchbudget.attributes.solved import SolvedLearner, quick_view
 from torchbudget.engines.block import Block
 from torchbudget.engines.moments.parts import LARGEST_VALUE
 from torchbudget.settings import PerRun
@@ -19,6 +20,13 @@ class Lesson(NamedTuple):
     leader: Tensor  # [groups]: one of its runs
     rows: Tensor  # [groups, steps], without the skipped steps
     length: Tensor  # [groups]: how many of those rows it can pay for
+
+
+class RowSums(NamedTuple):
+    """The only run's step, for ask and tell. Each takes the count of examples so far."""
+
+    columns_after: Callable[[int], Sequence[int]]
+    add: Callable[[Any, int], None]  # a ``quick_view`` of the row, with y last and 0 where unread
 
 
 class GroupedLearner(SolvedLearner):
@@ -49,6 +57,9 @@ class GroupedLearner(SolvedLearner):
 
     def _add(self, block: Block, lesson: Lesson) -> Tensor:
         """Add each group's rows, up to the first that is unusable; return how many were added."""
+        raise NotImplementedError
+
+    def _bind_sums(self) -> RowSums:
         raise NotImplementedError
 
     def _advance(self, block: Block, fault: Tensor, trace: bool) -> AttributeTrace | None:
@@ -124,13 +135,30 @@ class GroupedLearner(SolvedLearner):
         rest = {name: value for name, value in buffers.items() if name not in sums}
         return super()._select_buffers(rest, runs) | sums | {"group": group}
 
-    def _can_pay(self, reads: int) -> bool:
-        return not self.diverged.item() and (
-            self.attributes_read.item() + reads <= self.max_attributes.item()
-        )
+    def _bind_row(self, block: Block) -> tuple[Callable[[], Sequence[int]], Callable[[], None]]:
+        columns_after, add = self._bind_sums()
+        counters = self.examples_seen, self.attributes_read, self.max_attributes, self.diverged
+        seen, read, cap, diverged = map(quick_view, counters)
+        x, y, reads = quick_view(block.x[0]), quick_view(block.y[0]), int(self._reads())
+        row = quick_view(block.y.new_empty(self.n_features + 1))
+
+        def wanted() -> Sequence[int]:
+            can_pay = not diverged[0] and read[0] + reads <= cap[0]
+            return columns_after(int(seen[0])) if can_pay else []
+
+        def step() -> None:
+            row[:-1], row[-1] = x, y[0]
+            if abs(row).max() > LARGEST_VALUE:
+                diverged[0] = True
+                return
+            add(row, int(seen[0]))
+            seen[0] += 1
+            read[0] += reads
+
+        return wanted, step
 
 
 def usable_length(peak: Tensor, y: Tensor, length: Tensor) -> Tensor:
-    """Cut each length at the first step whose values (``peak`` [groups, steps]) cannot be summed."""
+    """Cut each length at the first step whose ``peak`` [groups, steps] or y is out of range."""
     is_usable = torch.maximum(peak, y.abs()) <= LARGEST_VALUE
     return torch.minimum(length, is_usable.cumprod(1).sum(1))

@@ -5,7 +5,7 @@ offset costs no precision. Groups that read mostly the same rows, as folds do, s
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -56,11 +56,12 @@ def add_rows(block: Block, rows: Tensor, length: Tensor, target: Tensor, moments
             _add_batch(moments.part(start, start + n_groups), z, taken)
 
 
-def add_row(row: Tensor, count: int, mean: Tensor, scatter: Tensor) -> None:
-    """Add one row to the moments of ``count`` earlier ones."""
+def add_row(mean: Any, scatter: Any, row: Any, count: int) -> None:
+    """Add one row to the moments of ``count`` earlier ones. It takes tensors or NumPy arrays."""
     deviation = row - mean
-    mean.add_(deviation, alpha=1 / (count + 1))
-    scatter.addr_(deviation, deviation, alpha=count / (count + 1))
+    mean += deviation / (count + 1)
+    deviation *= (count / (count + 1)) ** 0.5
+    scatter += deviation[:, None] * deviation
 
 
 def _add_batch(moments: Moments, z: Tensor, taken: Tensor) -> None:

@@ -1,122 +1,117 @@
-"""AdaptiveMoments' estimate: regress each column on y, then undo the residuals' correlation.
-
-With x = a + b·y + r and Ψ = Cov r, least squares is w ∝ Ψ⁻¹b. Here y has unit variance and each
-column is measured in its own residual's deviation, so no column's scale or offset matters.
-"""
+"""AdaptiveMoments' weights: the columns' signals, with the residuals' correlation undone."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-_CELLS_A_BATCH = 2**17
+from torchbudget.engines.moments.solvers.columns import Columns, Sums, ratio, regress
 
-RANGE_PRIOR = 0.25
-PAIR_PRIOR = 8.0
-BARRIER = 8.0
-
-
-class Sums(NamedTuple):
-    examples_seen: Tensor
-    slot: Tensor
-    target_sums: Tensor
-    landmarks: Tensor
-    column_sums: Tensor
-    pair_sums: Tensor
+# A pair's own variances count against this many reads of the columns' overall ones.
+_VARIANCE_PRIOR = 4.0
+# In fitting the correlations' prior, a pair counts in full from about this many reads.
+_WELL_READ = 15.0
+# The barrier below shrinks as well, so that prior is used at part of its fitted strength.
+_PRIOR_STRENGTH = 0.35
+_SHARED_FACTOR = 0.4
+# The weight of the log-determinant barrier, for each column in play.
+_BARRIER = 0.3
 
 
-class Columns(NamedTuple):
-    """Each column's regression on y, as [runs, features]."""
+class Fit(NamedTuple):
+    """Each field is [runs, slots]."""
 
-    count: Tensor
-    intercept: Tensor  # these two are for x and y less their origins
-    slope: Tensor
-    unit: Tensor  # 1 / the residual's deviation, or 0 if the column has not varied
-    signal: Tensor  # the slope in those units, shrunk
-    doubt: Tensor  # its standard error
+    tracked: Tensor  # the column in each slot
+    direction: Tensor  # Ψ⁻¹·signal, or NaN throughout a run whose sums are out of range
+    precision: Tensor  # the diagonal of Ψ⁻¹
+    company: Tensor  # how often another tracked column was read beside this one
 
 
 def solve(*buffers: Tensor) -> Tensor:
     """Return each run's weights and intercept."""
-    whole = Sums(*buffers)
-    solutions = []
-    for runs in batches(torch.arange(len(whole.slot), device=whole.slot.device), whole):
-        sums = Sums(*(field[runs] for field in whole))
-        columns = regress_columns(sums)
-        mean_y, deviation_y = target_moments(sums)
-        weight = standard_weights(sums, columns) * columns.unit * deviation_y
+    whole, solutions = Sums(*buffers), []
+    for runs in whole.batches(torch.arange(len(whole.slot), device=whole.slot.device)):
+        sums = whole.of(runs)
+        columns = regress(sums)
+        tracked, direction, *_ = fit(sums, columns)
+        # Cov x = Ψ + signal·signalᵀ, so Sherman and Morrison's formula gives the scale.
+        strength = (direction * columns.signal.gather(1, tracked)).sum(1, keepdim=True)
+        mean_y, deviation_y = sums.target_moments()
+        weight = torch.zeros_like(columns.signal).scatter_(1, tracked, direction / (1 + strength))
+        weight = weight * columns.unit * deviation_y
         mean_x = sums.landmarks[..., 0] + columns.intercept + columns.slope * mean_y
         bias = sums.target_sums[:, :1] + mean_y - (weight * mean_x).sum(1, keepdim=True)
         solutions.append(torch.cat([weight, bias], 1))
     return torch.cat(solutions)
 
 
-def batches(runs: Tensor, sums: Sums) -> tuple[Tensor, ...]:
-    """Split runs so that the temporaries of an estimate stay in cache."""
-    return runs.split(max(_CELLS_A_BATCH // (2 * sums.pair_sums.shape[1] + sums.slot.shape[1]), 1))
+def fit(sums: Sums, columns: Columns) -> Fit:
+    """Solve with the Ψ that minimises ``Σ tᵢ²tⱼ²·(Ψᵢⱼ − correlationᵢⱼ)²/2 − ν·log det Ψ``.
 
-
-def target_moments(sums: Sums) -> tuple[Tensor, Tensor]:
-    """Return the mean of y less its origin, and its deviation, as [runs, 1]."""
-    mean, square = (sums.target_sums[:, 1:] / sums.examples_seen.clamp_min(1)[:, None]).split(1, 1)
-    return mean, (square - mean * mean).clamp_min(0).sqrt()
-
-
-def regress_columns(sums: Sums) -> Columns:
-    count, y, yy, x, xy, xx = sums.column_sums.unbind(2)
-    deviation_y = target_moments(sums)[1]
-    per_y = ratio(torch.ones_like(deviation_y), deviation_y)
-    mean_x, mean_y = ratio(x, count), ratio(y, count)
-    spread_y = ((yy - y * mean_y) * per_y * per_y).clamp_min(0)
-    joint = (xy - x * mean_y) * per_y
-    extent = sums.landmarks[..., 2] - sums.landmarks[..., 1]
-    residual = (xx - x * mean_x - joint * joint / (spread_y + 1e-3)).clamp_min(0)
-    variance = (residual + RANGE_PRIOR * extent * extent) / (count - 1).clamp_min(1)
-    unit = ratio(torch.ones_like(variance), variance.sqrt())
-    score = joint * unit
-    prior = ratio((score * score / (spread_y + 1)).sum(1), (spread_y * (unit > 0)).sum(1))
-    precision = spread_y + 1 / prior[:, None].clamp_min(1e-6)
-    slope = joint / precision * per_y
-    intercept = mean_x - slope * mean_y
-    return Columns(count, intercept, slope, unit, score / precision, precision.rsqrt())
-
-
-def standard_weights(sums: Sums, columns: Columns) -> Tensor:
-    """Return the weights [runs, features] of the columns in their own units, for y in its own."""
-    n_slots = count_slots(sums.pair_sums.shape[1])
-    tracked = sums.slot.topk(n_slots).indices.flip(1)
+    tᵢ²tⱼ² stands for the reads of a pair. In that product form one eigendecomposition is enough.
+    """
+    tracked = sums.slot.topk(sums.n_slots).indices.flip(1)
     own = Columns(*(field.gather(1, tracked) for field in columns))
-    high, low = torch.tril_indices(n_slots, n_slots, -1, device=tracked.device)
-    n, y, yy, u, uy, uu, v, vy, vv, uv = sums.pair_sums.unbind(2)
-    a, b, c, d = (
-        own.intercept[:, high],
-        own.slope[:, high],
-        own.intercept[:, low],
-        own.slope[:, low],
-    )
-    s, t = own.unit[:, high], own.unit[:, low]
-    uu = (uu - 2 * (a * u + b * uy) + a * a * n + 2 * a * b * y + b * b * yy) * s * s
-    vv = (vv - 2 * (c * v + d * vy) + c * c * n + 2 * c * d * y + d * d * yy) * t * t
-    uv = uv - a * v - b * vy - c * u - d * uy + a * c * n + (a * d + b * c) * y + b * d * yy
-    entries = uv * s * t / ((uu.clamp_min(0) + PAIR_PRIOR) * (vv.clamp_min(0) + PAIR_PRIOR)).sqrt()
-    matrix = torch.diag_embed(torch.ones_like(own.signal))
-    matrix[:, high, low] = matrix[:, low, high] = entries
-    counts = torch.zeros_like(matrix)
-    counts[:, high, low] = counts[:, low, high] = n
-    reach = counts.sum(2) + 1
-    trust = (reach / reach.sum(1, keepdim=True).sqrt()).sqrt()
-    values, vectors = torch.linalg.eigh(matrix * trust[:, None] * trust[..., None])
-    values = (values + (values * values + 4 * BARRIER).sqrt()) / 2
-    along = ((own.signal * trust)[:, None] @ vectors) / values[:, None]
-    direction = (along @ vectors.mT)[:, 0] * trust
-    strength = (direction * own.signal).sum(1, keepdim=True)
-    return torch.zeros_like(columns.signal).scatter(1, tracked, direction / (1 + strength))
+    high, low = torch.tril_indices(sums.n_slots, sums.n_slots, -1, device=tracked.device)
+    upper, lower = (Columns(*(field.index_select(1, at) for field in own)) for at in (high, low))
+
+    def lower_triangle(entries: Tensor) -> Tensor:
+        matrix = entries.new_zeros(len(entries), sums.n_slots**2)
+        matrix.index_copy_(1, high * sums.n_slots + low, entries)
+        return matrix.unflatten(1, (sums.n_slots, -1))
+
+    together = lower_triangle(sums.pair_sums[..., 0])
+    company = together.sum(1) + together.sum(2)
+    trust = ((company + 1) / (company + 1).sum(1, keepdim=True).sqrt()).sqrt()
+    products, evidence = _residual_products(sums.pair_sums, upper, lower)
+    scaled = lower_triangle(_shrunk(products, evidence, upper.signal * lower.signal))
+    scaled.diagonal(dim1=1, dim2=2).fill_(1)
+    scaled *= trust[:, None] * trust[..., None]
+
+    # One matrix that is not finite would fail the whole batch.
+    is_sound = scaled.sum((1, 2)).isfinite()[:, None]
+    values, vectors = torch.linalg.eigh(scaled.nan_to_num_(0, 0, 0))
+    in_play = ratio(own.reads.sum(1, keepdim=True) ** 2, own.reads.square().sum(1, keepdim=True))
+    barrier = _BARRIER * (in_play - 1).clamp_min(1e-3)
+    inverse = 2 / (values + (values**2 + 4 * barrier).sqrt())[:, None]
+    along = (own.signal * trust)[:, None] @ vectors * inverse
+    direction = ((along @ vectors.mT)[:, 0] * trust).where(is_sound, torch.nan)
+    return Fit(tracked, direction, (vectors.square() * inverse).sum(2) * trust**2, company)
 
 
-def count_slots(n_pairs: int) -> int:
-    return int((1 + (1 + 8 * n_pairs) ** 0.5) / 2)
+def _residual_products(pair_sums: Tensor, upper: Columns, lower: Columns) -> tuple[Tensor, Tensor]:
+    """Return each pair's sum of residual products, and the reads' worth that it is to be divided by.
+
+    Dividing by the pair's own variances, not by its count, makes a strong correlation precise.
+    """
+    n, y, yy, u, uy, uu, v, vy, vv, uv = pair_sums.permute(2, 0, 1).contiguous()
+
+    def residual_sums(column: Columns, x: Tensor, xy: Tensor, xx: Tensor) -> tuple[Tensor, ...]:
+        """Return Σr, Σr·y and Σr² for r = x − intercept − slope·y."""
+        a, b = column.intercept, column.slope
+        r, ry = x - a * n - b * y, xy - a * y - b * yy
+        return r, ry, (xx - a * (x + r) - b * (xy + ry)).clamp_min(0) * column.unit * column.unit
+
+    r, ry, rr = residual_sums(upper, u, uy, uu)
+    ss = residual_sums(lower, v, vy, vv)[2]
+    rs = uv - upper.intercept * v - upper.slope * vy - lower.intercept * r - lower.slope * ry
+    evidence = ((rr + _VARIANCE_PRIOR) * (ss + _VARIANCE_PRIOR)).sqrt() - _VARIANCE_PRIOR
+    return rs * upper.unit * lower.unit, evidence
 
 
-def ratio(top: Tensor, bottom: Tensor) -> Tensor:
-    """Divide, with 0 where the divisor is 0."""
-    return (top / bottom).where(bottom > 0, 0)
+def _shrunk(products: Tensor, evidence: Tensor, shared: Tensor) -> Tensor:
+    """Return the correlations, shrunk toward a multiple of ``shared`` = signalᵢ·signalⱼ.
+
+    The multiple is −1 for independent columns, and positive for those that vary along the signal.
+    It and the spread about it are fitted to the pairs themselves.
+    """
+
+    def weighted_sum(terms: Tensor) -> Tensor:
+        return (terms / (evidence + _WELL_READ)).sum(1, keepdim=True)
+
+    multiple = weighted_sum(products * shared) / (weighted_sum(evidence * shared**2) + 0.01)
+    expected = shared * multiple.clamp_min(-1).where(multiple < 0, multiple * _SHARED_FACTOR)
+    unexpected = products - evidence * expected
+    spread = weighted_sum(unexpected**2 - evidence) / (weighted_sum(evidence**2) + 1)
+    hidden = (2 / (evidence.square().sum(1, keepdim=True) + 1)).sqrt()
+    return expected + unexpected / (evidence + _PRIOR_STRENGTH / torch.maximum(spread, hidden))

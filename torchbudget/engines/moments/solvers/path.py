@@ -10,7 +10,7 @@ from torchbudget.engines.host import Array
 
 # Added to A's diagonal, as a share of it: the path is then unique where A is singular.
 _JITTER = 1e-11
-# A column whose pull is this small beside its own scale has nothing left to explain.
+# A pull this small, even for the column of least scale, leaves nothing to explain.
 _NEGLIGIBLE = 1e-8
 _MOST_TURNS_A_COLUMN = 50
 
@@ -21,14 +21,13 @@ def follow(a: Array, b: Array, radii: Array, out: Array) -> None:
     d = len(b)
     factor = np.empty((d, d))  # Cholesky's, of A on the active columns
     active, sign = np.empty(d, np.int64), np.zeros(d)
-    weight, pull, floor = np.zeros(d), b.copy(), np.empty(d)
+    weight, pull = np.zeros(d), b.copy()
     half, direction, drift = np.empty(d), np.empty(d), np.empty(d)
-    level = target_scale = 0.0
+    level, target_scale, least_scale = 0.0, 0.0, np.inf
     for j in range(d):
-        level = max(level, abs(b[j]))
-        target_scale = max(target_scale, abs(b[j]) / np.sqrt(a[j, j]))
-    for j in range(d):
-        floor[j] = _NEGLIGIBLE * target_scale * np.sqrt(a[j, j])
+        level, scale = max(level, abs(b[j])), np.sqrt(a[j, j])
+        target_scale, least_scale = max(target_scale, abs(b[j]) / scale), min(least_scale, scale)
+    floor = _NEGLIGIBLE * target_scale * least_scale
 
     n = n_done = 0
     norm, left, left_sign = 0.0, -1, 0.0
@@ -45,11 +44,7 @@ def follow(a: Array, b: Array, radii: Array, out: Array) -> None:
                 for s in (1.0, -1.0):
                     closing, gap = 1 - s * drift[j], max(level - s * pull[j], 0.0)
                     just_left = j == left and s == left_sign
-                    if (
-                        gap < closing * min(step, level - floor[j])
-                        and closing > 0
-                        and not just_left
-                    ):
+                    if closing > 0 and gap < closing * min(step, level - floor) and not just_left:
                         step, joins, side = gap / closing, j, s
         for i in range(n):
             s = sign[active[i]]
