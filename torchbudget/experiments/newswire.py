@@ -144,7 +144,7 @@ def _draw_topics(page: Page, runs: pd.DataFrame) -> None:
         "mean F1": f"{runs['online_f1'].mean():.3f}",
         "labels": f"{share.mean():.1%}",
         "stalled": (runs["status"] == "stalled").sum(),
-        "correlation of stories stored with the SVM's norm": f"{np.corrcoef(stored, norm)[0, 1]:.2f}",
+        "correlation of stored with SVM norm": f"{np.corrcoef(stored, norm)[0, 1]:.2f}",
     }
     page.table(pd.DataFrame([summary]), "SSMD over frequent and rare topics.")
 

@@ -85,7 +85,7 @@ def _draw_four_pixels(page: Page, n_shown: int = 8, n_rows: int = 2000) -> None:
         for place, (image, read) in enumerate(zip(x[-n_shown:], reads[-n_shown:], strict=True)):
             seen = torch.full_like(image, torch.nan).index_copy(0, read, image[read])
             for panel, pixels in ((panels[place], image), (panels[n_shown + place], seen)):
-                panel.imshow(pixels.view(_SIDE, _SIDE), cmap="gray_r", vmin=0, vmax=1)
+                panel.imshow(pixels.view(_SIDE, _SIDE).numpy(), cmap="gray_r", vmin=0, vmax=1)
                 panel.set(xticks=[], yticks=[], facecolor="#8fb8d8")
                 panel.spines[:].set_visible(False)
     page.picture(path, "Eight images, and the four pixels of each that AER read. Blue is unread.")
