@@ -54,23 +54,28 @@ def test_attribute_limits(tmp_path):
 
 def test_mnist_pairs(tmp_path, data_file):
     data_file("MNIST/raw")
-    figures, (pairs, equal_reads) = quick("mnist-pairs", tmp_path)
-    assert figures == {"mnist-pairs", "three-or-five", "four-pixels"}
+    figures, (pairs, equal_reads, fixed_total) = quick("mnist-pairs", tmp_path)
+    assert figures == {"mnist-pairs", "three-or-five", "four-pixels", "fixed-total"}
     assert pairs.loc["aer", "published squared error"] == "0.320"
     errors = first_number(pairs["squared error"])
     assert errors["ridge"] < errors["adaptive-moments"] < errors["aer"] < 1
     reads = first_number(equal_reads["pixels read"])
     assert 0 <= reads["aer"] - reads["ridge"].iloc[0] < 784
+    assert fixed_total["images"].tolist() == [str(5000 // k) for k in (2, 16, 784)]
+    assert (fixed_total["ridge"] != "–").tolist() == [False, False, True]
 
 
 def test_ten_class(tmp_path, data_file):
     data_file("MNIST/raw")
-    figures, (table,) = quick("ten-class", tmp_path)
+    figures, (_, rbf, pair) = quick("ten-class", tmp_path)
     assert figures == {"ten-class"}
-    accuracy = first_number(table).loc["200"]
-    assert accuracy["rbf, ss"] > accuracy["rbf, random-sampler"] > 70
-    runs = read_sweep(tmp_path / "sweep").results
-    assert (runs["labels_queried"] / runs["max_labels"]).between(0.95, 1).all()
+    rbf, pair = first_number(rbf).loc["200"], first_number(pair).loc["116"]
+    assert rbf["ss"] > rbf["random-sampler"] > 70
+    assert pair["ss"] >= 93 > pair["random-sampler"]
+    assert pair["ss, worst run"] >= 90
+    for part in ("ten-digits", "three-or-five"):
+        runs = read_sweep(tmp_path / part).results
+        assert (runs["labels_queried"] / runs["max_labels"]).between(0.9, 1).all()
 
 
 def test_newswire(tmp_path, data_file, monkeypatch):

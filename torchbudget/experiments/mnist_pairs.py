@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from torchbudget.experiments import three_or_five
+from torchbudget.experiments import fixed_total, three_or_five
 from torchbudget.experiments.study import Spec, Sweep, chosen_on_validation
 from torchbudget.report import drawing
 from torchbudget.report.drawing import COLOURS, TITLES
@@ -57,7 +57,7 @@ def specs(quick: bool) -> dict[str, Spec]:
             "data": {"source": "mnist", **pairs, "test_fraction": 0.1, "center": bool(folds)},
             "learners": learners,
         }
-    return sweeps | three_or_five.specs(quick)
+    return sweeps | three_or_five.specs(quick) | fixed_total.specs(quick)
 
 
 def write(page: Page, sweeps: dict[str, Sweep]) -> None:
@@ -79,6 +79,7 @@ def write(page: Page, sweeps: dict[str, Sweep]) -> None:
     )
     _draw_pairs(page, by_pair)
     three_or_five.write(page, sweeps)
+    fixed_total.write(page, sweeps)
 
 
 def _table(by_pair: pd.DataFrame, splits: pd.Series) -> pd.DataFrame:

@@ -6,7 +6,7 @@ import torch
 from torchbudget import AER, data
 from torchbudget.experiments.study import Spec, Sweep, chosen_on_validation, log_steps
 from torchbudget.report import drawing
-from torchbudget.report.drawing import TITLES
+from torchbudget.report.drawing import COLOURS, TITLES
 from torchbudget.report.page import Page
 from torchbudget.report.summary import over_seeds
 
@@ -18,20 +18,27 @@ TUNED: list[Spec] = [
     {"name": "aer", "k": 4, "radius": [2, 4, 8, 16], "lam": [4, 8, 16, 32, 128]},
     {"name": "two-phase-aelr", "k": 4, "radius": [3, 6], "eta": [3e-3, 6e-3, 1.2e-2]},
 ]
+UNTUNED: Spec = {"name": "adaptive-moments", "k": 4}
 # Whole images that cost as many reads as our streams of four pixels, and as the paper's.
 OUR_IMAGES, PAPER_IMAGES = 55, 62
 PUBLISHED_FROM_62 = {"ridge": 0.498, "lasso": 0.689}
 _SIDE = 28
+PIXELS = _SIDE**2
+_DRAWN = ("adaptive-moments", "aer", "two-phase-aelr", "ridge", "lasso", "baseline", "aelr")
+COLOUR = dict(zip(_DRAWN, COLOURS, strict=False))
+
+
+def rows(quick: bool) -> Spec:
+    pair = {"source": "mnist", "classes": [3, 5], "test_fraction": 0.1}
+    return pair | ({"n_examples": 4000} if quick else {})
 
 
 def specs(quick: bool) -> dict[str, Spec]:
-    rows = {"source": "mnist", "classes": [3, 5], "test_fraction": 0.1}
-    rows |= {"n_examples": 4000} if quick else {}
     steps = [18, 1000] if quick else [5, 12, 25, OUR_IMAGES, *log_steps(160, 5000, 5)]
     shared = {"seeds": 4 if quick else 10, "validation": 0.1, "curve": [*steps, PAPER_IMAGES]}
     return {
-        "curves": shared | {"data": rows | {"center": True}, "learners": TUNED},
-        "curves-raw": shared | {"data": rows, "learners": [{"name": "adaptive-moments", "k": 4}]},
+        "curves": shared | {"data": rows(quick) | {"center": True}, "learners": TUNED},
+        "curves-raw": shared | {"data": rows(quick), "learners": [UNTUNED]},
     }
 
 
@@ -50,7 +57,7 @@ def write(page: Page, sweeps: dict[str, Sweep]) -> None:
     with drawing.figure(path, 2, panel=(4.6, 3.7)) as panels:
         for panel, x in zip(panels, ("step", "attributes_read"), strict=True):
             for learner, line in points.groupby("learner", observed=True):
-                drawing.band(panel, line[x], line, learner)
+                drawing.band(panel, line[x], line, learner, color=COLOUR[learner])
             panel.set(xlabel=TITLES[x], ylabel=TITLES["test_mse"], ylim=(0, 1.2))
             drawing.log_scale(panel, "x")
         panels[1].axvline(total, color="grey", linewidth=0.8, label="four pixels of every image")
@@ -62,23 +69,23 @@ def write(page: Page, sweeps: dict[str, Sweep]) -> None:
 def _equal_reads(points: pd.DataFrame, total: float) -> pd.DataFrame:
     same = points[points["attributes_read"] <= total].drop_duplicates("learner", keep="last")
     paper = points[points["learner"].isin(PUBLISHED_FROM_62) & (points["step"] == PAPER_IMAGES)]
-    rows = pd.concat([same, paper.assign(published=paper["learner"].map(PUBLISHED_FROM_62))])
+    shown = pd.concat([same, paper.assign(published=paper["learner"].map(PUBLISHED_FROM_62))])
     return pd.DataFrame(
         {
-            "learner": rows["learner"],
-            "images": rows["step"].map("{:,}".format),
-            "pixels read": rows["attributes_read"].map("{:,.0f}".format),
-            "squared error": rows["mean"].map("{:.3f}".format),
-            "published": rows["published"],
-            "sign error": rows["test_error"].map("{:.1%}".format),
+            "learner": shown["learner"],
+            "images": shown["step"].map("{:,}".format),
+            "pixels read": shown["attributes_read"].map("{:,.0f}".format),
+            "squared error": shown["mean"].map("{:.3f}".format),
+            "published": shown["published"],
+            "sign error": shown["test_error"].map("{:.1%}".format),
         }
     )
 
 
 def _draw_four_pixels(page: Page, n_shown: int = 8, n_rows: int = 2000) -> None:
-    rows = data.load("mnist", classes=[3, 5])
-    assert isinstance(rows, data.Dataset)
-    x, y = rows.x[:n_rows], rows.y[:n_rows]
+    images = data.load("mnist", classes=[3, 5])
+    assert isinstance(images, data.Dataset)
+    x, y = images.x[:n_rows], images.y[:n_rows]
     reads = AER(x.shape[1], k=4, radius=8, lam=16).learn(x, y, trace=True).columns[0]
     path = page.folder / "four-pixels.png"
     with drawing.figure(path, n_shown, 2, (1.1, 1.1)) as panels:
