@@ -221,7 +221,7 @@ class Learner(nn.Module):
             )
 
     def _one_row_block(self) -> Block:
-        x, y = torch.zeros(1, self.n_features, dtype=torch.float64), torch.zeros(1)
+        x, y = self.seed.new_zeros(1, self.n_features).double(), self.seed.new_zeros(1)
         return inputs.make_block(x, y, None, None, self.n_features, 1, self.device)[0]
 
     def _checked_call(
