@@ -32,7 +32,9 @@ def checks(rehearse: bool) -> dict[str, Check]:
     pytest += ["-p", "tests.gpu.quick_interpreter"] if rehearse else ["-n", workers]
     sample = ["-k", "test_backends_agree and not aer and not aelr"] if rehearse else []
     return {
-        "kernels": Check(130, [*pytest, "tests/gpu/against_reference.py"], tested),
+        "kernels": Check(
+            130, [*pytest, *map(str, sorted(Path("tests/gpu").glob("check_*.py")))], tested
+        ),
         "contract": Check(120, [*pytest, "tests/contract", *sample], tested),
         "resume": Check(100, ["-m", "scripts.gpu_check.resume", device], {}),
         "shapes": Check(110, ["-m", "scripts.gpu_check.shapes", device], interpreted),

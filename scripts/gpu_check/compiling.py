@@ -29,6 +29,7 @@ class Compiled:
     spilled: int  # bytes of stack a thread
     shared: int  # bytes a program
     ttir: str
+    ptx: str
 
 
 def compile_launches(work: Callable[[], object]) -> list[Compiled]:
@@ -56,4 +57,5 @@ def _describe(kernel: Any) -> Compiled:
         usage = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     registers, stack = map(int, re.findall(r"REG:(\d+) STACK:(\d+)", usage)[0])
     about = kernel.metadata
-    return Compiled(about.name, about.num_warps, registers, stack, about.shared, kernel.asm["ttir"])
+    texts = kernel.asm["ttir"], kernel.asm["ptx"]
+    return Compiled(about.name, about.num_warps, registers, stack, about.shared, *texts)

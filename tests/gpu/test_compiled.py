@@ -26,6 +26,8 @@ def test_kernels_compile_in_float64_with_no_spills(workload):
     for kernel in kernels:
         assert not has_float32(kernel.ttir), kernel.name
         assert kernel.spilled == 0, kernel.name
+        # The assembler may fuse a product that names no rounding; see gpu.options.
+        assert "mul.f64" not in kernel.ptx, kernel.name
 
 
 def test_teaching_and_asking_compile():

@@ -9,7 +9,7 @@ def test_the_kernels_match_the_reference_in_the_interpreter():
     here = Path(__file__).parent
     options = ["-q", "-p", "tests.gpu.quick_interpreter", "-p", "no:cacheprovider", "--tb=short"]
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", *options, here / "against_reference.py"],
+        [sys.executable, "-m", "pytest", *options, *sorted(here.glob("check_*.py"))],
         cwd=here.parents[1],
         env=os.environ | {"TRITON_INTERPRET": "1", "TORCHBUDGET_TEST_DEVICE": "cpu"},
         capture_output=True,

@@ -27,8 +27,15 @@ def launch(kernel: Any, grid: tuple[int, ...], block: Block, *arguments: Any, **
 
 def options(warps: int, registers: int | None = None) -> dict[str, int | None]:
     """``registers`` caps a thread's registers, in place of the assembler's own choice."""
-    # One stage: pipelining would move a loop's loads ahead of its barriers.
-    return {"num_warps": warps, "num_stages": 1, "maxnreg": registers}
+    return {
+        "num_warps": warps,
+        "maxnreg": registers,
+        # Pipelining would move a loop's loads ahead of its barriers.
+        "num_stages": 1,
+        # A product fused into a sum's first addition is rounded in one thread and not in its
+        # partner. Threads would then hold different values of one scalar, and branch apart.
+        "enable_fp_fusion": False,
+    }
 
 
 def constants(part: Any) -> Any:

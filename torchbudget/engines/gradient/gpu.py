@@ -38,8 +38,10 @@ def launch_shape(n_features: int, variant: Variant) -> Shape:
     if n_features <= WIDEST_DENSE:
         return Shape(grouped=False, warps=1)
     width = _grouped_layout(n_features).width
-    # Left to itself, the assembler holds this one to 128 registers and spills.
-    registers = 255 if variant.rule == gradient.AELR and variant.two_phase else None
+    # Left to itself, the assembler spills in these, to fit more programs on a multiprocessor.
+    registers = 168 if width > gpu.WARP else None
+    if variant.rule == gradient.AELR and variant.two_phase:
+        registers = 255
     return Shape(True, min(max(width // (4 * gpu.WARP), 1), 8), registers)
 
 

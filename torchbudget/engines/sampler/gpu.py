@@ -27,10 +27,13 @@ class Shape(NamedTuple):
     warps: int
 
 
-def fused_shape(n_features: int, n_heads: int) -> Shape:
-    if n_features <= 16:
-        return Shape(32, 1 if n_heads == 1 else 2)
-    return Shape(32, 4 if n_features <= 32 else 8)
+def fused_shape(n_features: int, n_heads: int, variant: Variant) -> Shape | None:
+    """Return as few warps as hold P with no spills, or None where the blocked form must serve."""
+    if n_heads > 1:
+        return Shape(32, 4) if max(n_features, n_heads) <= _LEAST_DOT else None
+    if n_features <= _LEAST_DOT:
+        return Shape(32, 2 if variant.delayed else 1)
+    return Shape(32, 4 if n_features <= 32 else 8) if n_features <= WIDEST_FUSED else None
 
 
 def scan_shape(n_heads: int) -> Shape:
@@ -42,11 +45,11 @@ def _advance(
 ) -> None:
     (n_runs, n_heads), n_features = state.weights.shape[:2], block.x.shape[1]
     sizes = Sizes(n_features, n_heads, tl.constexpr(block.is_sparse))
-    is_small = n_features <= WIDEST_FUSED and n_heads <= _LEAST_DOT
+    fuses = form == "primal" and not block.is_sparse
     if n_heads > MOST_HEADS:
         getattr(reference, form)(block, settings, state, record, variant)
-    elif form == "primal" and is_small and not block.is_sparse:
-        size, warps = fused_shape(n_features, n_heads)
+    elif fuses and (shape := fused_shape(n_features, n_heads, variant)):
+        size, warps = shape
         width = max(triton.next_power_of_2(n_features), _LEAST_DOT)
         tiles = size, width, 1 if n_heads == 1 else _LEAST_DOT
         parts = settings, state, record, gpu.constants(variant), sizes, RULES[variant.rule]

@@ -15,13 +15,11 @@ import triton.language as tl
 from torchbudget.engines import sampler
 from torchbudget.engines.block import Block
 from torchbudget.engines.gpu import INFINITY, Parts, Value, is_finite, pick, real, uniform, words
-from torchbudget.engines.sampler import Record, Settings, State, Variant, rules
+from torchbudget.engines.sampler import Record, Settings, State, Variant, gpu_heads, rules
+from torchbudget.engines.sampler.gpu_heads import ASK, LEARN, PASSIVE_AGGRESSIVE, PERCEPTRON, TEACH
 from torchbudget.engines.sampler.gpu_rows import Sizes, first_broken_column
 
 LOG, LOG_1P, POWER = map(tl.constexpr, (sampler.LOG, sampler.LOG_1P, sampler.POWER))
-PULLED, PERCEPTRON = map(tl.constexpr, (sampler.PULLED, sampler.PERCEPTRON))
-PASSIVE_AGGRESSIVE = tl.constexpr(sampler.PASSIVE_AGGRESSIVE)
-LEARN, ASK, TEACH = map(tl.constexpr, (sampler.LEARN, sampler.ASK, sampler.TEACH))
 ALWAYS, SMALL_ANGLE = map(tl.constexpr, (rules.ALWAYS, rules.SMALL_ANGLE))
 MOST_STEERING, LEAST_VARIANCE = map(tl.constexpr, (sampler.MOST_STEERING, sampler.LEAST_VARIANCE))
 
@@ -145,7 +143,7 @@ def scan(
             if variant.rule == SMALL_ANGLE:
                 level = level * shrink * tl.sqrt(weight_norm)
             n = stored.to(tl.float64)
-            asks = rule(_margin_for_rule(margins, sizes), v, norm, n, level, coin)
+            asks = rule(gpu_heads.margin_for_rule(margins, sizes), v, norm, n, level, coin)
             if variant.delayed:
                 flips = counts & (asks != primed)
                 asks = primed | (
@@ -168,7 +166,7 @@ def scan(
             if variant.mode != ASK:
                 m = tl.sum(tl.where(here[None, :], margins, 0), 1)
                 own_variance, own_norm = pick(variance, here), pick(norm, here)
-                steps, storing, mistake = _lesson(
+                steps, storing, mistake = gpu_heads.lesson(
                     m, own_variance, own_norm, pick(labels, here), settings, run, variant, sizes
                 )
                 if storing:
@@ -194,7 +192,7 @@ def scan(
     active = valid & (index < stop)
     if decides:
         seen += tl.sum(active.to(tl.int32))
-    _count(state, variant, sizes, run, margins, labels, active, was_queried)
+    gpu_heads.count(state, variant, sizes, run, margins, labels, active, was_queried)
     if n_traced > 0:
         traced = run * n_steps + first + index
         shown = active[None, :] & (heads < sizes.n_heads)[:, None]
@@ -215,88 +213,6 @@ def _clock(t: Value, kappa: Value, variant: Variant) -> Value:
     if variant.clock == POWER:
         clock = tl.exp(kappa * tl.log(t))
     return clock
-
-
-@triton.jit
-def _winner(margins: Value, sizes: Sizes) -> Parts:
-    """Return each row's highest margin, the first head that has it, and the second highest."""
-    heads = tl.arange(0, margins.shape[0])[:, None]
-    margins = tl.where(heads < sizes.n_heads, margins, -INFINITY)
-    best = tl.max(margins, 0)
-    head = tl.min(tl.where(margins == best[None, :], heads, sizes.n_heads), 0)
-    return best, head, tl.max(tl.where(heads == head[None, :], -INFINITY, margins), 0)
-
-
-@triton.jit
-def _margin_for_rule(margins: Value, sizes: Sizes) -> Value:
-    if margins.shape[0] == 1:
-        margin = tl.sum(margins, 0)
-    else:
-        best, _, second = _winner(margins, sizes)
-        margin = (best - second) / 2
-    return margin
-
-
-@triton.jit
-def _lesson(
-    m: Value,
-    variance: Value,
-    norm: Value,
-    label: Value,
-    settings: Settings,
-    run: Value,
-    variant: Variant,
-    sizes: Sizes,
-) -> Parts:
-    """Return each head's step for a labelled row, whether it is stored, and if it was a mistake."""
-    heads = tl.arange(0, m.shape[0])
-    is_head = heads < sizes.n_heads
-    if m.shape[0] == 1:
-        y = (2 * label - 1 + heads).to(tl.float64)
-        mistake = tl.sum(y * m) <= 0
-    else:
-        y = tl.where(heads == label, 1, -1).to(tl.float64)
-        mistake = pick(m, y > 0) <= tl.max(tl.where(is_head & (y < 0), m, -INFINITY))
-
-    if variant.update == PERCEPTRON or variant.update == PASSIVE_AGGRESSIVE:
-        if variant.update == PERCEPTRON:
-            size = (y * m <= 0).to(tl.float64)
-        else:
-            size = tl.minimum(tl.maximum(1 - y * m, 0) / norm, tl.load(settings.C + run))
-        steps = tl.where(is_head, y * size, 0)
-        storing = tl.max((steps != 0).to(tl.int32)) > 0
-    else:
-        v = tl.maximum(variance, 0)
-        if variant.update == PULLED:
-            pulled = tl.minimum(tl.maximum(m, -1), 1)
-            steps = (y - pulled) / (1 + v) - tl.where(v > 0, (m - pulled) / v, 0)
-        else:
-            steps = (y - m) / (1 + v)
-        steps = tl.where(is_head, steps, 0)
-        storing = mistake | (variant.mode == TEACH or variant.mistakes_only == 0)
-    return steps, storing, mistake
-
-
-@triton.jit
-def _count(
-    state: State,
-    variant: Variant,
-    sizes: Sizes,
-    run: Value,
-    margins: Value,
-    labels: Value,
-    active: Value,
-    labelled: Value,
-) -> None:
-    if margins.shape[0] == 1:
-        n_classes, predictions = 2, (tl.sum(margins, 0) > 0).to(tl.int32)
-    else:
-        n_classes, predictions = sizes.n_heads, _winner(margins, sizes)[1]
-    line = run * n_classes + labels
-    if variant.mode != ASK:
-        tl.atomic_add(state.class_counts + line, 1, labelled, sem="relaxed")
-    if variant.mode == LEARN:
-        tl.atomic_add(state.confusion + line * n_classes + predictions, 1, active, sem="relaxed")
 
 
 @triton.jit
