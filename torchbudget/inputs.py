@@ -36,6 +36,16 @@ def csr_tensor(row_start: Tensor, columns: Tensor, values: Tensor, shape: Any) -
         )
 
 
+def quick_view(tensor: Tensor) -> Any:
+    """Return a view for work on one row. On the CPU, NumPy's calls cost a fifth of torch's."""
+    return tensor.numpy() if tensor.is_cpu else tensor
+
+
+def write_row(view: Any, row: np.ndarray) -> None:
+    """Fill a ``quick_view``."""
+    view[:] = row if isinstance(view, np.ndarray) else torch.from_numpy(row)
+
+
 def check_width(x: Tensor, n_features: int) -> None:
     if x.dim() == 0 or x.shape[-1] != n_features:
         raise ValueError(

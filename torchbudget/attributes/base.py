@@ -1,10 +1,10 @@
 """What every learner that pays for attributes shares: its counters, and buying row by row."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from torchbudget import inputs
@@ -25,8 +25,8 @@ class AttributeTrace(NamedTuple):
 class RowStepper(NamedTuple):
     """One example's block, prepared once so that a step costs microseconds."""
 
-    x: Tensor  # [features]
-    y: Tensor  # [1]
+    x: Any  # quick views: [features]
+    y: Any  # [1]
     wanted: Callable[[], Sequence[int]]  # the next example's columns; changes no state
     step: Callable[[], None]
 
@@ -69,7 +69,9 @@ class AttributeLearner(Learner):
         """Learn from the values of the columns that ``ask`` returned, in that order."""
         columns, stepper = self.ask(), self._stepper()
         if not columns:
-            raise ValueError("this learner wants no more values: its budget is spent or it diverged.")
+            raise ValueError(
+                "this learner wants no more values: its budget is spent or it diverged."
+            )
         values = np.asarray(values.cpu() if isinstance(values, Tensor) else values, np.float64)
         if values.shape != (len(columns),):
             raise ValueError(
@@ -79,12 +81,12 @@ class AttributeLearner(Learner):
         if not np.isfinite(values).all():
             column = columns[np.isfinite(values).argmin()]
             raise PaidValueError(f"the value of column {column} is not finite; nothing was learnt.")
-        if not np.isfinite(y := float(y)):
+        if not math.isfinite(y := float(y)):
             raise ValueError(f"the target must be finite, but is {y}; nothing was learnt.")
         row = np.zeros(self.n_features)
         row[columns] = values
-        stepper.x.copy_(torch.from_numpy(row))
-        stepper.y.fill_(y)
+        inputs.write_row(stepper.x, row)
+        stepper.y[0] = y
         del self._prepared["wanted"]
         stepper.step()
 
@@ -126,7 +128,8 @@ class AttributeLearner(Learner):
             with self._own_mode():
                 block = self._one_row_block()
                 bound = self._bind_row(block)
-            self._prepared["stepper"] = RowStepper(block.x[0], block.y[0], *bound)
+            x, y = inputs.quick_view(block.x[0]), inputs.quick_view(block.y[0])
+            self._prepared["stepper"] = RowStepper(x, y, *bound)
         return self._prepared["stepper"]
 
     def _bind_row(self, block: Block) -> tuple[Callable[[], Sequence[int]], Callable[[], None]]:

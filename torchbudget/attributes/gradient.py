@@ -9,6 +9,7 @@ from torch import Tensor
 from torchbudget.attributes.base import AttributeLearner, AttributeOptions, AttributeTrace
 from torchbudget.engines import gradient
 from torchbudget.engines.block import Block
+from torchbudget.inputs import quick_view
 from torchbudget.settings import POSITIVE, Domain, PerRun
 
 MAX_READS = 2**20
@@ -56,12 +57,12 @@ class GradientLearner(AttributeLearner):
         # On a row of NaN a step reports its draws, then stops with the state as it was.
         unpaid = block._replace(x=torch.full_like(block.x, torch.nan))
         draw = gradient.ENGINE.bind(self.backend, unpaid, *arguments)
-        columns = record.columns[0, 0]
+        columns, fault = quick_view(record.columns[0, 0]), quick_view(record.fault)
 
         def wanted() -> Sequence[int]:
-            columns.fill_(-1)
+            columns[:] = -1
             draw()
-            record.fault.fill_(-1)
+            fault[:] = -1
             return columns.tolist()
 
         return wanted, gradient.ENGINE.bind(self.backend, block, *arguments)

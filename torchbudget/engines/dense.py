@@ -3,11 +3,20 @@
 A vector is an array and the flat index at which it starts.
 """
 
+from numba import uint64
+
 from torchbudget.engines import simd
 from torchbudget.engines.host import Array, helper, inlined
-from torchbudget.engines.simd import WIDTH, load, load_up_to, multiply_add, peek, store_up_to
+from torchbudget.engines.simd import TILE_ROWS, WIDTH, load, load_up_to, multiply_add, store_up_to
 
 _DEPTH_IN_CACHE = 64
+_ROWS_IN_CACHE = 60
+
+
+@inlined
+def clear(padded: Array) -> None:
+    for i in range(0, len(padded), WIDTH):
+        simd.store(padded, i, simd.splat(0.0))
 
 
 @inlined
@@ -51,33 +60,58 @@ def combine_rows(out: Array, matrix: Array, rows: Array, scales: Array, count: i
 
 
 @helper
+def subtract_projections(out: Array, matrix: Array, count: int, x: Array) -> None:
+    """Subtract ``UᵀUx``, where U is the first ``count`` rows. All three are padded to packs."""
+    n, whole = len(x), count & -4
+    for i in range(0, whole, 4):
+        a, b, c, d = i * n, (i + 1) * n, (i + 2) * n, (i + 3) * n
+        pa = pb = pc = pd = simd.splat(0.0)
+        for j in range(0, n, WIDTH):
+            pack = load(x, j)
+            pa = multiply_add(load(matrix, a + j), pack, pa)
+            pb = multiply_add(load(matrix, b + j), pack, pb)
+            pc = multiply_add(load(matrix, c + j), pack, pc)
+            pd = multiply_add(load(matrix, d + j), pack, pd)
+        sa, sb, sc, sd = -simd.total(pa), -simd.total(pb), -simd.total(pc), -simd.total(pd)
+        for j in range(0, n, WIDTH):
+            sums = multiply_add(load(matrix, a + j), sa, load(out, j))
+            sums = multiply_add(load(matrix, b + j), sb, sums)
+            sums = multiply_add(load(matrix, c + j), sc, sums)
+            simd.store(out, j, multiply_add(load(matrix, d + j), sd, sums))
+    for i in range(whole, count):
+        add_scaled(out, 0, -dot(matrix, i * n, x, 0, n), matrix, i * n, n)
+
+
+@helper
 def add_product(
-    out: Array, n_rows: int, sign: float, a: Array, transposed: bool, b: Array, depth: int, n: int
+    out: Array, n_rows: int, sign: float, a: Array, b: Array, rows: Array, spare: Array
 ) -> None:
-    """Add ``sign·A·B`` to ``out[:n_rows, :n]``, where A is ``a`` or its transpose."""
-    row_stride, depth_stride = (1, a.shape[1]) if transposed else (a.shape[1], 1)
-    for shallow in range(0, depth, _DEPTH_IN_CACHE):
-        deep = min(shallow + _DEPTH_IN_CACHE, depth)
-        for i in range(0, n_rows, 4):
-            last = n_rows - 1
-            a0, a1 = i * row_stride, min(i + 1, last) * row_stride
-            a2, a3 = min(i + 2, last) * row_stride, min(i + 3, last) * row_stride
+    """Add ``sign·aᵀ·b[rows]`` to the first ``n_rows`` of ``out``, which is a pack wide or more.
+
+    ``a`` is read a whole tile at a time, also past ``n_rows``. ``spare`` holds a tile and a pack.
+    """
+    n = min(out.shape[1], b.shape[1])
+    n_slices = len(rows) // _DEPTH_IN_CACHE + 1
+    for top in range(0, n_rows, _ROWS_IN_CACHE):
+        for part in range(n_slices):
+            shallow, deep = len(rows) * part // n_slices, len(rows) * (part + 1) // n_slices
             for j in range(0, n, WIDTH):
-                s0 = s1 = s2 = s3 = simd.splat(0.0)
-                for k in range(shallow, deep):
-                    pack, at = load_up_to(b, k * b.shape[1] + j, n - j), k * depth_stride
-                    s0 = multiply_add(pack, peek(a, a0 + at), s0)
-                    s1 = multiply_add(pack, peek(a, a1 + at), s1)
-                    s2 = multiply_add(pack, peek(a, a2 + at), s2)
-                    s3 = multiply_add(pack, peek(a, a3 + at), s3)
-                _add_pack(out, i, last, j, n, sign, s0)
-                _add_pack(out, i + 1, last, j, n, sign, s1)
-                _add_pack(out, i + 2, last, j, n, sign, s2)
-                _add_pack(out, i + 3, last, j, n, sign, s3)
+                left = min(j, n - WIDTH)  # the last pack overlaps the one before
+                for i in range(top, min(top + _ROWS_IN_CACHE, n_rows), TILE_ROWS):
+                    tile = simd.tile_of(simd.splat(0.0))
+                    for k in range(shallow, deep):
+                        at = rows[uint64(k)] * b.shape[1] + left
+                        _prefetch_pack(b, at + WIDTH)
+                        tile = simd.add_outer(tile, a, k * a.shape[1] + i, load(b, at))
+                    simd.store_tile(spare, tile)
+                    for row in range(min(TILE_ROWS, n_rows - i)):
+                        at = (i + row) * out.shape[1] + j
+                        _prefetch_pack(out, at + WIDTH)
+                        new, old = load(spare, row * WIDTH + j - left), load_up_to(out, at, n - j)
+                        store_up_to(out, at, n - j, multiply_add(new, sign, old))
 
 
 @inlined
-def _add_pack(out: Array, i: int, last: int, j: int, n: int, sign: float, pack: Array) -> None:
-    if i <= last:
-        at = i * out.shape[1] + j
-        store_up_to(out, at, n - j, multiply_add(pack, sign, load_up_to(out, at, n - j)))
+def _prefetch_pack(array: Array, index: int) -> None:
+    simd.prefetch(array, index + WIDTH // 2 - 1)
+    simd.prefetch(array, index + WIDTH - 1)

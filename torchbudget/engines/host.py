@@ -38,6 +38,8 @@ def kernel(function: Callable[..., Any]) -> Any:
 _HELPER = {"_nrt": False, "error_model": "numpy", "no_cpython_wrapper": True}
 helper: Any = numba.njit(**_HELPER, no_cfunc_wrapper=True)
 inlined: Any = numba.njit(**_HELPER, no_cfunc_wrapper=True, forceinline=True)
+# Pasted in before typing, so that a large function used once is not also compiled on its own.
+pasted: Any = numba.njit(inline="always", error_model="numpy")
 allocating: Any = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
@@ -56,7 +58,9 @@ class HostBlock(NamedTuple):
 
 
 def bind(function: Any, block: Block, *parts: Any) -> Callable[[], None]:
-    return functools.partial(function, np.arange(len(block.stream)), *_views(block, parts))
+    """Return the compiled code itself: numba's dispatch costs more than a step does."""
+    arguments = np.arange(len(block.stream)), *_views(block, parts)
+    return functools.partial(function.compile(tuple(map(numba.typeof, arguments))), *arguments)
 
 
 def run_on_threads(function: Any, block: Block, *parts: Any) -> None:

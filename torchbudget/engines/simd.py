@@ -11,11 +11,14 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, register_model
 
 from torchbudget.engines.host import Array, allocating, inlined
 
 WIDTH = 16
+# A tile is as many packs as stay in the registers during a matrix product.
+TILE_ROWS = 12 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 3
 
 _I32, _I64, _DOUBLE = ir.IntType(32), ir.IntType(64), ir.DoubleType()
 _VECTOR = ir.VectorType(_DOUBLE, WIDTH)
@@ -23,18 +26,18 @@ _LANES = ir.Constant(ir.VectorType(_I64, WIDTH), list(range(WIDTH)))
 _ZEROS = ir.Constant(_VECTOR, None)
 
 
-class _PackType(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name="torchbudget.Pack")
+class _InRegisters(types.Type):
+    pass
 
 
-@register_model(_PackType)
-class _PackModel(models.PrimitiveModel):
+@register_model(_InRegisters)
+class _InRegistersModel(models.PrimitiveModel):
     def __init__(self, manager: Any, front_type: Any) -> None:
-        super().__init__(manager, front_type, _VECTOR)
+        super().__init__(manager, front_type, _LAYOUTS[front_type.name])
 
 
-_PACK = _PackType()
+_LAYOUTS = {"torchbudget.Pack": _VECTOR, "torchbudget.Tile": ir.ArrayType(_VECTOR, TILE_ROWS)}
+_PACK, _TILE = map(_InRegisters, _LAYOUTS)
 
 
 def _instruction(result: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -85,6 +88,11 @@ def _address(builder: Any, data: Any, index: Any) -> Any:
     return builder.bitcast(builder.gep(data, [index]), _VECTOR.as_pointer())
 
 
+def _multiply_add(builder: Any, *operands: Any) -> Any:
+    packs = (_spread(builder, operand) for operand in operands)
+    return _call(builder, f"fmuladd.v{WIDTH}f64", _VECTOR, *packs)
+
+
 def _first(builder: Any, count: Any) -> Any:
     return builder.icmp_signed("<", _LANES, _spread(builder, count))
 
@@ -130,15 +138,21 @@ def poke(builder: Any, data: Any, index: Any, value: Any) -> None:
 @_instruction(_PACK)
 def multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
     """Return a·b + c, where each is a pack or a float."""
-    operands = (_spread(builder, operand) for operand in (a, b, c))
-    return _call(builder, f"fmuladd.v{WIDTH}f64", _VECTOR, *operands)
+    return _multiply_add(builder, a, b, c)
 
 
 @_instruction(_PACK)
 def add_after(builder: Any, pack: Any, lane: Any, value: Any) -> Any:
     """Add a value to the lanes after the given one."""
     later = builder.icmp_signed(">", _LANES, _spread(builder, lane))
-    return builder.select(later, builder.fadd(pack, _spread(builder, value)), pack)
+    # Selecting the sum instead would become a masked store, which the next load must wait for.
+    return builder.fadd(pack, builder.select(later, _spread(builder, value), _ZEROS))
+
+
+@_instruction(_PACK)
+def replace(builder: Any, pack: Any, lane: Any, value: Any) -> Any:
+    chosen = builder.icmp_signed("==", _LANES, _spread(builder, lane))
+    return builder.select(chosen, _spread(builder, value), pack)
 
 
 @_instruction(types.float64)
@@ -168,10 +182,37 @@ def first_at_most(builder: Any, pack: Any, bound: Any) -> Any:
     return builder.cttz(_at_most(builder, pack, bound), ir.IntType(1)(0))
 
 
+@_instruction(_TILE)
+def tile_of(builder: Any, pack: Any) -> Any:
+    tile = ir.Constant(_LAYOUTS[_TILE.name], None)
+    for row in range(TILE_ROWS):
+        tile = builder.insert_value(tile, pack, row)
+    return tile
+
+
+@_instruction(_TILE)
+def add_outer(builder: Any, tile: Any, data: Any, index: Any, pack: Any) -> Any:
+    """Add ``data[index + i]·pack`` to each row i of the tile."""
+    for row in range(TILE_ROWS):
+        scale = _spread(builder, builder.load(builder.gep(data, [builder.add(index, _I64(row))])))
+        operands = scale, pack, builder.extract_value(tile, row)
+        tile = builder.insert_value(tile, _multiply_add(builder, *operands), row)
+    return tile
+
+
+@_instruction(types.void)
+def store_tile(builder: Any, data: Any, tile: Any) -> None:
+    for row in range(TILE_ROWS):
+        address = _address(builder, data, _I64(row * WIDTH))
+        builder.store(builder.extract_value(tile, row), address, align=8)
+
+
 @_instruction(types.void)
 def prefetch(builder: Any, data: Any, index: Any) -> None:
     read, keep, is_data = _I32(0), _I32(3), _I32(1)
-    _call(builder, "prefetch.p0", ir.VoidType(), _address(builder, data, index), read, keep, is_data)
+    _call(
+        builder, "prefetch.p0", ir.VoidType(), _address(builder, data, index), read, keep, is_data
+    )
 
 
 @inlined

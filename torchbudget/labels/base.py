@@ -36,7 +36,9 @@ class SamplerOptions(LearnerOptions, total=False):
 
 
 class LabelTrace(NamedTuple):
-    margin: Tensor  # [runs, steps] (with classes last, if several): before the label; NaN if skipped
+    margin: (
+        Tensor  # [runs, steps] (with classes last, if several): before the label; NaN if skipped
+    )
     queried: Tensor  # [runs, steps], bool
     stored: Tensor  # [runs, steps], bool
 
@@ -163,7 +165,9 @@ class Sampler(Learner):
             raise self._label_error(y[~known].unique().tolist())
 
     def _label_error(self, strangers: list[Any]) -> ValueError:
-        shown = ", ".join(f"{label:.6g}" for label in strangers[:5]) + ", ..." * (len(strangers) > 5)
+        shown = ", ".join(f"{label:.6g}" for label in strangers[:5]) + ", ..." * (
+            len(strangers) > 5
+        )
         if self._n_heads > 1:
             return ValueError(f"labels must be 0 to {self._n_heads - 1}, but y holds {shown}.")
         return ValueError(

@@ -1,6 +1,6 @@
 """The state of the RLS family: a d × d inverse, or in the dual form the rows themselves."""
 
-from typing import Unpack
+from typing import Any, Unpack
 
 import torch
 from torch import Tensor
@@ -82,6 +82,12 @@ class LeastSquaresSampler(Sampler):
             self.inverse.diagonal(dim1=1, dim2=2).copy_(1 / self.reg[:, None])
         else:
             self._grow(0, 0)
+
+    def __getattr__(self, name: str) -> Any:
+        # A property's AttributeError lands here, where nn.Module would replace its message.
+        if name in ("weight", "bias"):
+            self._linear()
+        return super().__getattr__(name)
 
     def _add_heads(self, n_heads: int) -> None:
         super()._add_heads(n_heads)

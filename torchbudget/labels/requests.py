@@ -5,11 +5,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from torchbudget import inputs
 from torchbudget.engines import sampler as engine
-from torchbudget.engines.block import Block
 from torchbudget.learner import PaidValueError
 
 if TYPE_CHECKING:
@@ -24,10 +22,12 @@ class Request(NamedTuple):
 
 
 class _RowStepper(NamedTuple):
-    block: Block
-    x: Tensor  # views of the block's row and of the record's one step
-    margins: Tensor
-    queried: Tensor
+    x: Any  # quick views of the block's row, the record's one step and the run's state
+    y: Any
+    margins: Any
+    queried: Any
+    examples_seen: Any
+    diverged: Any
     ask: Callable[[], None]
     tell: Callable[[], None]
 
@@ -42,12 +42,13 @@ class Requests:
         row = _checked_row(x, sampler.n_features)
         if sampler._form == "dual":
             sampler._make_room(1, 0, engine.ASK)
-        stepper, ticket = _stepper(sampler), int(sampler.examples_seen)
-        stepper.x.copy_(torch.from_numpy(row))
+        stepper = _stepper(sampler)
+        ticket = int(stepper.examples_seen[0])
+        inputs.write_row(stepper.x, row)
         stepper.ask()
-        if sampler.diverged:
+        if stepper.diverged[0]:
             raise ValueError("this run has diverged, and cannot go on. Scale the rows.")
-        margins, wants_label = stepper.margins.tolist(), bool(stepper.queried)
+        margins, wants_label = stepper.margins.tolist(), bool(stepper.queried[0])
         if wants_label:
             self.rows[ticket] = row
         margin = max(margins)
@@ -60,8 +61,8 @@ class Requests:
             raise sampler._label_error([label])
         sampler._make_room(1, int(np.count_nonzero(row)), engine.TELL)
         stepper = _stepper(sampler)
-        stepper.x.copy_(torch.from_numpy(row))
-        stepper.block.y.fill_(label)
+        inputs.write_row(stepper.x, row)
+        stepper.y[0] = label
         stepper.tell()
         del self.rows[ticket]
 
@@ -111,6 +112,7 @@ def _stepper(sampler: "Sampler") -> _RowStepper:
             )
             for mode in (engine.ASK, engine.TELL)
         )
-        views = block.x[0], record.margin[0, 0], record.queried[0, 0]
-        sampler._prepared["stepper"] = _RowStepper(block, *views, ask, tell)
+        parts = block.x[0], block.y[0], record.margin[0, 0], record.queried[0]
+        views = map(inputs.quick_view, (*parts, sampler.examples_seen, sampler.diverged))
+        sampler._prepared["stepper"] = _RowStepper._make([*views, ask, tell])
     return sampler._prepared["stepper"]

@@ -57,7 +57,9 @@ class SSNL(LeastSquaresSampler):
             raise SettingError("mistakes_only", mistakes_only, "must be true or false.")
         if eigenvalue is not None and options.get("kernel") == "rbf":
             raise SettingError("eigenvalue", eigenvalue, "the theory is for the linear kernel.")
-        self._variant = Variant(rules.SMALL_MARGIN, LOG, mistakes_only=int(mistakes_only), delayed=1)
+        self._variant = Variant(
+            rules.SMALL_MARGIN, LOG, mistakes_only=int(mistakes_only), delayed=1
+        )
         settings = {"threshold": threshold, "rate": rate, "eigenvalue": eigenvalue}
         super().__init__(n_features, settings, **options)
 

@@ -15,12 +15,11 @@ from torchbudget.engines.host import Array, helper, inlined
 from torchbudget.engines.simd import poke
 
 _WHOLE = ["run", "seed", "k", "half", "seen", "reads_left", "rebase_at", "words_from", "words_to"]
-_REAL = ["radius", "pace", "offset", "offset_sum", "scale", "scale_sum", "first_scale"]
+_WHOLE += ["stream", "target", "row", "n_reads", "live", "n_examples"]
+_REAL = ["radius", "offset", "offset_sum", "scale", "scale_sum", "first_scale"]
 _REAL += ["mass", "peak_mass", "count", "norm", "peak_norm", "shift", "x_mass"]
-SCALARS = np.dtype(
-    [(name, np.int64) for name in [*_WHOLE, "row", "live", "n_examples"]]
-    + [(name, np.float64) for name in _REAL]
-)
+_REAL += ["low", "gain", "share"]
+SCALARS = np.dtype([(name, np.int64) for name in _WHOLE] + [(name, np.float64) for name in _REAL])
 _STEPS_BETWEEN_REBASES = 4096
 
 
@@ -37,7 +36,7 @@ class Lane(NamedTuple):
 
 @inlined
 def sign(value: float) -> float:
-    return np.float64(value > 0) - np.float64(value < 0)
+    return math.copysign(np.float64(value != 0), value)
 
 
 @inlined
@@ -79,10 +78,10 @@ def enter(lane: Lane, rule: int) -> None:
     s.mass = s.peak_mass = tree.accumulate(lane.tree, lane.levels, tree.MASS, n_features)
     s.norm = s.peak_norm = norm
     s.scale = s.first_scale = s.radius / norm if rule == AELR else 1.0
-    s.count = 0.0
+    s.count, s.share = 0.0, 1 / max(s.seen, 1)
     if rule == AER:
         s.count = tree.accumulate(lane.tree, lane.levels, tree.COUNT, n_features)
-        tree.find_lows(lane.tree, lane.levels, n_features)
+        s.low = tree.find_lows(lane.tree, lane.levels, n_features)
 
 
 @helper

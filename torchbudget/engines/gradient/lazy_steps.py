@@ -11,6 +11,7 @@ from numba import uint64
 from torchbudget.engines.gradient import AER, AERR, tree
 from torchbudget.engines.gradient.lane import Lane, enter, hyperbolic, leave, mass_of, sign
 from torchbudget.engines.host import Array, helper, inlined
+from torchbudget.engines.simd import peek
 
 # How far a lazy quantity may outgrow what it stands for before it is re-based.
 _OFFSET_RANGE = 2.0**10
@@ -19,41 +20,45 @@ _FALL_RANGE = 2.0**10
 
 
 @inlined
-def aer_step(lane: Lane, picks: Array, moves: Array, size: float) -> None:
+def aer_move(lane: Lane, picks: Array, moves: Array, size: float) -> None:
     s = lane.s
-    ball = s.radius * s.seen
+    ball, s.share = s.radius * s.seen, 1 / s.seen
     if size > _OFFSET_RANGE * ball:
         _wild_aer_step(lane, picks, moves, ball)
-    else:
-        for slot in range(s.half):
-            old = lane.value[uint64(picks[slot])]
-            z = old - sign(old) * s.offset + moves[slot]
-            _set_magnitude(lane, picks[slot], z + sign(z) * s.offset)
-        # Projection takes one amount from every magnitude, and drops those that it passes.
-        if s.mass - s.offset * s.count > ball:
-            while True:
-                offset = (s.mass - ball) / s.count
-                column = tree.find_at_most(lane.tree, lane.levels, offset)
-                if column < 0 or s.count == 1:
-                    break
-                _set_magnitude(lane, column, 0.0)
-            s.offset = offset
-    share = 1 / s.seen
-    s.scale_sum += share
-    s.offset_sum += s.offset * share
-    if s.offset > _OFFSET_RANGE * ball:
-        s.rebase_at = s.seen
+        return
+    for slot in range(s.half):
+        at = uint64(picks[slot])
+        old = lane.value[at]
+        z = old - sign(old) * s.offset + moves[slot]
+        new = lane.value[at] = z + sign(z) * s.offset
+        lane.settled[at] += (old - new) * s.scale_sum - (sign(old) - sign(new)) * s.offset_sum
+        mass, count = abs(new) - abs(old), np.float64(new != 0) - np.float64(old != 0)
+        low = abs(new) if new != 0 else np.inf
+        s.mass, s.count, s.low = s.mass + mass, s.count + count, min(s.low, low)
+        tree.change(lane.tree, lane.levels, picks[slot], mass, count, low)
 
 
 @inlined
-def _set_magnitude(lane: Lane, column: int, new: float) -> None:
-    s, at = lane.s, uint64(column)
-    old, lane.value[at] = lane.value[at], new
-    lane.settled[at] += (old - new) * s.scale_sum - (sign(old) - sign(new)) * s.offset_sum
-    mass, count = abs(new) - abs(old), np.float64(new != 0) - np.float64(old != 0)
-    s.mass += mass
-    s.count += count
-    tree.change(lane.tree, lane.levels, column, mass, count, abs(new) if new != 0 else np.inf)
+def aer_project(lane: Lane) -> None:
+    """Take one amount from every magnitude, and drop those that it passes."""
+    s = lane.s
+    ball = s.radius * s.seen
+    if s.mass - s.offset * s.count > ball:
+        offset = (s.mass - ball) / s.count
+        while s.low <= offset and s.count > 1:
+            column = tree.find_at_most(lane.tree, lane.levels, offset)
+            drops = np.float64(peek(lane.tree, tree.leaf(column) + tree.LOW) <= offset)
+            old = lane.value[uint64(column)] * drops
+            lane.value[uint64(column)] -= old
+            lane.settled[uint64(column)] += old * s.scale_sum - sign(old) * s.offset_sum
+            s.mass, s.count = s.mass - abs(old), s.count - drops
+            s.low = tree.take_out(lane.tree, lane.levels, column, abs(old), drops)
+            offset = (s.mass - ball) / s.count
+        s.offset = offset
+    s.scale_sum += s.share
+    s.offset_sum += s.offset * s.share
+    if s.offset > _OFFSET_RANGE * ball:
+        s.rebase_at = s.seen
 
 
 @helper

@@ -16,6 +16,12 @@ MASS, COUNT, LOW = 0, WIDTH, 2 * WIDTH
 NODE = 3 * WIDTH
 _BITS, _LAST = 4, WIDTH - 1
 
+# A point along the sums of the plane at `start`, less `offset` for each COUNT.
+DRAW = np.dtype(
+    [(name, np.float64) for name in ("point", "offset")]
+    + [(name, np.int64) for name in ("start", "column", "lane", "slot")]
+)
+
 
 @allocating
 def plan_levels(n_features: int) -> Array:
@@ -68,31 +74,33 @@ def find_lows(tree: Array, levels: Array, n_features: int) -> float:
 
 
 @inlined
-def draw(tree: Array, levels: Array, plane: int, offset: float, point: float, last: int) -> int:
-    """Return the column at ``point`` along the sums of a plane, less ``offset`` for each COUNT."""
-    node = 0
+def descend(trees: Array, levels: Array, draws: Array, last: int, has_offset: bool) -> None:
+    """Find each draw's column. All go down a level together, so that their latencies overlap."""
     for level in range(len(levels) - 2, -1, -1):
-        start = (peek_level(levels, level) + node) * NODE
-        before = simd.multiply_add(
-            simd.load(tree, start + COUNT), -offset, simd.load(tree, start + plane)
-        )
-        child = max(simd.count_at_most(before, point) - 1, 0)
-        point -= peek(tree, start + plane + child) - offset * peek(tree, start + COUNT + child)
-        # Rounding can carry the point past the last column.
-        node = min(node * WIDTH + child, last >> (_BITS * level))
-    return node
+        first, last_node = levels[np.uint64(level)], last >> (_BITS * level)
+        for draw in draws:
+            start = draw.start + (first + draw.column) * NODE
+            before = simd.load(trees, start)
+            if has_offset:
+                before = simd.multiply_add(simd.load(trees, start + COUNT), -draw.offset, before)
+            child = max(simd.count_at_most(before, draw.point) - 1, 0)
+            passed = peek(trees, start + child)
+            if has_offset:
+                passed -= draw.offset * peek(trees, start + COUNT + child)
+            draw.point -= passed
+            # Rounding can carry the point past the last column.
+            draw.column = min(draw.column * WIDTH + child, last_node)
 
 
 @inlined
-def peek_level(levels: Array, level: int) -> int:
-    return levels[np.uint64(level)]
+def _add_after(tree: Array, start: int, child: int, amount: float) -> None:
+    simd.store(tree, start, simd.add_after(simd.load(tree, start), child, amount))
 
 
 @inlined
 def add_mass(tree: Array, levels: Array, column: int, mass: float) -> None:
     for level in range(len(levels) - 1):
-        start = (levels[level] + (column >> _BITS)) * NODE
-        simd.store(tree, start, simd.add_after(simd.load(tree, start), column & _LAST, mass))
+        _add_after(tree, (levels[level] + (column >> _BITS)) * NODE, column & _LAST, mass)
         column >>= _BITS
 
 
@@ -102,29 +110,35 @@ def change(tree: Array, levels: Array, column: int, mass: float, count: float, l
     poke(tree, leaf(column) + LOW, low)
     for level in range(len(levels) - 1):
         start, child = (levels[level] + (column >> _BITS)) * NODE, column & _LAST
-        simd.store(tree, start, simd.add_after(simd.load(tree, start), child, mass))
-        counts = simd.add_after(simd.load(tree, start + COUNT), child, count)
-        simd.store(tree, start + COUNT, counts)
-        if low < peek(tree, start + LOW + child):
-            poke(tree, start + LOW + child, low)
+        _add_after(tree, start, child, mass)
+        _add_after(tree, start + COUNT, child, count)
+        poke(tree, start + LOW + child, min(low, peek(tree, start + LOW + child)))
         column >>= _BITS
 
 
 @inlined
 def find_at_most(tree: Array, levels: Array, bound: float) -> int:
-    """Return a column whose magnitude is at most the bound, or -1. Tightens stale bounds."""
-    top = level = len(levels) - 2
+    """Return a place in the first leaf whose LOW is at most the bound; one such must exist.
+
+    The place is that of a magnitude at most the bound, unless the leaf's LOW was stale.
+    """
     node = 0
-    while True:
-        lows = simd.load(tree, (peek_level(levels, level) + node) * NODE + LOW)
-        child = simd.first_at_most(lows, bound)
-        if child < WIDTH:
-            if level == 0:
-                return node * WIDTH + child
-            level, node = level - 1, node * WIDTH + child
-        elif level == top:
-            return -1
-        else:
-            level += 1
-            poke(tree, peek_level(levels, level) * NODE + leaf(node) + LOW, simd.least(lows))
-            node >>= _BITS
+    for level in range(len(levels) - 2, -1, -1):
+        lows = simd.load(tree, (levels[np.uint64(level)] + node) * NODE + LOW)
+        node = node * WIDTH + (simd.first_at_most(lows, bound) & _LAST)
+    return node
+
+
+@inlined
+def take_out(tree: Array, levels: Array, column: int, mass: float, count: float) -> float:
+    """Remove a column (with a count of 0, none), and make LOW exact above it; return the least."""
+    low = np.inf if count else peek(tree, leaf(column) + LOW)
+    for level in range(len(levels) - 1):
+        start, child = (levels[level] + (column >> _BITS)) * NODE, column & _LAST
+        _add_after(tree, start, child, -mass)
+        _add_after(tree, start + COUNT, child, -count)
+        lows = simd.replace(simd.load(tree, start + LOW), child, low)
+        simd.store(tree, start + LOW, lows)
+        low = simd.least(lows)
+        column >>= _BITS
+    return low

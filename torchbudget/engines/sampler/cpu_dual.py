@@ -160,7 +160,7 @@ def advance(
 
 @helper
 def _walk(work: Work, s: Parts, scratch: Array, record: Parts, variant: Parts) -> None:
-    window, block, position = work.window, work.block, 0
+    window, block, position = work.window, work.block, np.int64(0)
     while position < block.order.shape[1] and s.live:
         count, position = fill(window, block, block.stream[s.run], position)
         read_labels(window, count, block.y[block.target[s.run]], scratch.shape[1] == 1)

@@ -78,7 +78,7 @@ def advance(
 def _walk(
     work: Work, scalars: Array, scratch: Array, state: Parts, record: Parts, variant: Parts
 ) -> None:
-    window, block, position = work.window, work.block, 0
+    window, block, position = work.window, work.block, np.int64(0)
     while position < block.order.shape[1]:
         count, position = fill(window, block, block.stream[scalars[0].run], position)
         for s in scalars:

@@ -54,12 +54,14 @@ def dual(x: Tensor, settings: Settings, state: State, variant: Variant) -> Look:
         place = (capacity == state.examples_stored[:, None]) & storing[:, None]
         # reg·Px, as a combination of the stored rows and this one
         mix = place.double() - _apply(state.factor.mT, solved)
-        _add_outer(state.factor, place.double(), mix / (reg * (1 + variance)).sqrt()[:, None], storing)
+        new_row = mix / (reg * (1 + variance)).sqrt()[:, None]
+        _add_outer(state.factor, place.double(), new_row, storing)
         _add_outer(state.dual_weights, steps / reg[:, None], mix, storing)
         _append(x, squared, place, state)
         if not variant.rbf:
             entries = (mix[:, :, None] * state.stored_values).flatten(1)
-            gain = torch.zeros_like(x).scatter_add_(1, state.stored_columns.flatten(1).long(), entries)
+            stored = state.stored_columns.flatten(1).long()
+            gain = torch.zeros_like(x).scatter_add_(1, stored, entries)
             _add_outer(state.weights, steps / reg[:, None], gain, storing)
 
     margins = _apply(state.dual_weights, kernel) if variant.rbf else _apply(state.weights, x)

@@ -39,7 +39,9 @@ SPREAD_MARGIN = 1 + 1e-9
 
 def _either(first: Any, others: Any, number: int) -> Any:
     @inlined
-    def rule(which: int, m: float, v: float, norm: float, n: int, level: float, coin: float) -> bool:
+    def rule(
+        which: int, m: float, v: float, norm: float, n: int, level: float, coin: float
+    ) -> bool:
         if which == number:
             return first(m, v, norm, n, level, coin)
         return others(which, m, v, norm, n, level, coin)
@@ -112,7 +114,7 @@ def _level_and_coin(s: Parts, rule: int, clock: float, step: int) -> tuple[float
         level *= math.exp(min(s.rate * step - s.queried, MOST_STEERING))
     if rule == rules.SMALL_ANGLE:
         level = level * s.shrink * math.sqrt(s.weight_norm)
-    if rule == rules.MARGIN_AGAINST_COIN or rule == rules.COIN_ALONE:  # noqa: SIM109
+    if rule == rules.MARGIN_AGAINST_COIN or rule == rules.COIN_ALONE:
         coin = uniform(philox(s.seed, step, 0)[0])
     return level, coin
 
@@ -158,6 +160,21 @@ def _set_steps(
             steps[head] = y * min(s.C, max(1 - y * m, 0.0) / norm)
         moves |= update <= PULLED or steps[head] != 0
     return moves
+
+
+@inlined
+def may_need_variance(
+    s: Parts, window: Window, index: int, ahead: int, margins: Array, variant: Parts
+) -> bool:
+    """Guess, from the present weights and no label, for the row that is ``ahead`` steps on."""
+    rule, m, norm = variant.rule, _top_two(margins)[1], window.norm[index]
+    level = _level_and_coin(s, rule, window.clock[index], s.seen + 1)[0]
+    coin = _level_and_coin(s, rule, 1.0, s.seen + 1 + ahead)[1]
+    if variant.mode > ASK or s.queried + ahead < s.warmup:
+        return True
+    if variant.mistakes_only and _meets(rule, m, 0.0, norm, s.stored, level, coin):
+        return False
+    return _meets(rule, m, norm * s.spread, norm, s.stored, level, coin)
 
 
 def make_scan(margin_of: Any, variance_of: Any, store: Any) -> Callable[..., None]:
@@ -270,7 +287,9 @@ def make_scan(margin_of: Any, variance_of: Any, store: Any) -> Callable[..., Non
             stores = False
             if asks and mode != ASK:
                 state.class_counts[run, uint64(label)] += 1
-                stores = would_store and _set_steps(steps, margins, label, norm, v, s, variant.update)
+                stores = would_store and _set_steps(
+                    steps, margins, label, norm, v, s, variant.update
+                )
                 if stores:
                     store(work, s, index, margins, steps, v)
                     s.stored += 1
