@@ -16,7 +16,7 @@ TITLE = "The limits of learning from few attributes"
 
 WIDTH, EPSILON = 16, 0.02  # each is held here while the other varies
 LEARNERS: list[Spec] = [
-    {"name": "aer", "k": 4, "radius": [0.5, 1], "lam": [0.125, 0.5]},
+    {"name": "aer", "k": 4, "radius": [0.25, 0.5, 1], "lam": [0.03, 0.125, 0.5]},
     {"name": "aelr", "k": 4, "radius": [0.3, 0.6], "eta": [0.004, 0.016, 0.064]},
     {"name": "adaptive-moments", "k": 4},
     {"name": "lasso", "radius": [0.125, 0.25, 0.5]},
@@ -99,6 +99,7 @@ def _write_reads(page: Page, reads: pd.DataFrame) -> None:
             panel.plot(rows[x], rows["bound"], **_BOUND)
             panel.set(xlabel=name, ylabel="reads needed", title=title)
             drawing.log_scale(panel, "xy")
+            panel.set_xticks(rows[x], map("{:g}".format, rows[x]))
         drawing.legend_below(panels, 5)
     page.picture(path, "Reads needed against d and against ε, beside the bound ½⌊d/(96ε)⌋.")
 

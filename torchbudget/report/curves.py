@@ -117,13 +117,18 @@ def _draw_ends(
     panel: Axes, ours: pd.DataFrame, random: pd.DataFrame, paid: str, score: str
 ) -> None:
     """Draw each learner's last scores, with a point for each budget."""
-    learners = [budgets for _, budgets in ours.groupby("learner", observed=True)]
-    styles = [{"color": COLOURS[number % len(COLOURS)]} for number in range(len(learners))]
+    learners = ours.groupby("learner", observed=True)
+    lines: list[tuple[pd.DataFrame, str, dict[str, Any]]] = [(random, "_", CONTROL)]
+    for number, (name, budgets) in enumerate(learners):
+        if learners.ngroups == 1:  # the first colours then stand for its budgets
+            lines.append((budgets, f"{name}, budget by budget", {"color": COLOURS[_MAX_LINES]}))
+        else:
+            lines.append((budgets, "_", {"color": COLOURS[number % len(COLOURS)]}))
     names = {score: "mean", f"{score}_low": "low", f"{score}_high": "high"}
-    for budgets, style in [*zip(learners, styles, strict=True), (random, CONTROL)]:
+    for budgets, label, style in lines:
         budgets = budgets[budgets[paid] > 0].sort_values(paid).rename(columns=names)
         budgets = budgets.iloc[spread(len(budgets), _MAX_BUDGETS)]
-        drawing.band(panel, budgets[paid], budgets, "_", marker="o", **style)
+        drawing.band(panel, budgets[paid], budgets, label, marker="o", **style)
     _finish(panel, f"{TITLES[paid]} in all, budget by budget", score)
 
 
