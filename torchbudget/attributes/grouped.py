@@ -69,7 +69,7 @@ class GroupedLearner(SolvedLearner):
         learnt = torch.zeros_like(length)
         if length.any():
             leader = self._regroup(block, length)
-            without_skips = block.order.gather(1, (~is_row).argsort(dim=1, stable=True))
+            without_skips = block.order.gather(1, (~is_row).byte().argsort(dim=1, stable=True))
             rows = without_skips[block.stream[leader], : int(length.max())].clamp_min(0)
             learnt = self._add(block, Lesson(leader, rows, length[leader]))[self.group]
             stopped = (learnt < length).nonzero().flatten()

@@ -20,7 +20,7 @@ _EXACT_TOTAL = 2.0**42
 def check_prices(prices: Any, n_features: int) -> Tensor:
     """Return one float64 price a column. With none given, each costs 1."""
     if prices is None:
-        return torch.ones(n_features, dtype=torch.float64)
+        return torch.ones(n_features, dtype=torch.float64, device="cpu")
     try:
         checked = inputs.as_tensor(prices, "prices").detach().to(torch.float64, copy=True)
     except ValueError:

@@ -45,16 +45,19 @@ def renew(settings: Settings, state: State, n_examples: Tensor) -> None:
     """Plan the next phase of each run that has finished one."""
     whole = _sums(state)
     due = (state.examples_seen >= state.phase_end).nonzero().flatten()
-    for runs in whole.batches(due) if len(due) else ():
+    if not len(due):
+        return
+    affordable = _affordable_examples(settings, state)
+    for runs in whole.batches(due):
         sums = whole.of(runs)
-        seen, horizon = sums.examples_seen, n_examples[runs]
-        length = torch.minimum(horizon // _PHASES, seen).where(seen < horizon, seen)
+        seen, planned = sums.examples_seen, n_examples[runs]
+        horizon = torch.minimum(planned.where(seen < planned, 2 * seen), affordable[runs]).double()
+        length = torch.minimum(horizon.long() // _PHASES, seen).where(seen < planned, seen)
         state.phase_end[runs] = seen + length.clamp_min(_SHORTEST_PHASE)
 
         too_dear = (settings.sorted_prices > settings.budget[runs, None]).sum(1, keepdim=True)
         can_buy = settings.by_price.argsort() < len(settings.by_price) - too_dear
-        horizon = horizon.where(seen < horizon, 2 * seen).double()[:, None]
-        interest = _interest(sums, _merit(sums) * can_buy, horizon)
+        interest = _interest(sums, _merit(sums) * can_buy, horizon[:, None])
         # Whatever became of the sums, the kernel must be left with tickets that it can draw.
         interest = interest.nan_to_num_(1, 1).clamp_min_(1e-12).where(can_buy, 0)
         _track(state, runs, interest, sums.n_slots)
@@ -68,6 +71,13 @@ def _sums(state: State) -> Sums:
 
 def _survey_length(settings: Settings) -> Tensor:
     return _SURVEY_READS * len(settings.by_price) // settings.reads
+
+
+def _affordable_examples(settings: Settings, state: State) -> Tensor:
+    """Return how many examples in all the caps allow, at the rate of spending so far."""
+    by_reads = settings.max_attributes / state.attributes_read.double()
+    by_cost = (settings.max_cost / state.cost).where(state.cost > 0, torch.inf)
+    return (torch.minimum(by_reads, by_cost) * state.examples_seen).round()
 
 
 def _merit(sums: Sums) -> Tensor:
