@@ -39,9 +39,8 @@ def aelr_eta(n_features: int, k: int, n_examples: int, radius: float) -> float:
 def least_reads(n_features: int, epsilon: float) -> float:
     """Return the reads in all that any learner needs, at worst, for excess risk under epsilon."""
     if n_features < 4 or not 0 < epsilon < 1 / 16:
-        raise ValueError(
-            f"the bound needs n_features ≥ 4 and 0 < epsilon < 1/16, not {n_features} and {epsilon}."
-        )
+        given = f"{n_features} and {epsilon}"
+        raise ValueError(f"the bound needs n_features ≥ 4 and 0 < epsilon < 1/16, not {given}.")
     return math.floor(n_features / (96 * epsilon)) / 2
 
 

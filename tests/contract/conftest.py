@@ -1,6 +1,6 @@
 from tests.contract.cases import BACKENDS
 
-# The reference is slow. Every learner is compared with it once; one of each kind goes through it all.
+# The reference is slow. Every learner is compared with it once; one of each kind takes every test.
 _ON_EVERY_BACKEND = {
     *("aer", "two-phase-aelr", "baseline", "lasso", "adaptive-moments"),
     *("ssnl", "dkm-perceptron", "ss,form=dual", "sole,kernel=rbf,classes"),
