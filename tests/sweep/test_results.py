@@ -15,7 +15,8 @@ from torchbudget.sweep.streams import permutation
 
 def scores(learner, x, y):
     margin = learner(x)[:, 0].double()
-    return approx([(margin - y).square().mean(), ((margin > 0) != (y > 0)).double().mean()], 1e-5)
+    squared, wrong = (margin - y).square(), ((margin > 0) != (y > 0)).double()
+    return approx([squared.mean().item(), wrong.mean().item()], 1e-5)
 
 
 def digits(**keys):
