@@ -102,8 +102,16 @@ def _rows(x: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     # torch builds CSR tensors unchecked, and the kernels index by them.
     row_start = _indices(x.crow_indices(), "x's row pointers", 0, len(values) + 1, x.device)
     columns = _indices(x.col_indices(), "x's columns", 0, n_features, x.device)
-    if len(row_start) != n_rows + 1 or len(columns) != len(values):
-        raise ValueError("x is not a valid CSR tensor: its index arrays have the wrong lengths.")
+    lengths = row_start.diff()
+    fits = len(lengths) == n_rows and int(lengths.sum()) == len(columns) == len(values)
+    if not fits or (lengths < 0).any():
+        raise ValueError("x is not a valid CSR tensor: its row pointers do not match its values.")
+    cells = torch.repeat_interleave(lengths).mul_(n_features).add_(columns)
+    if (cells.diff() <= 0).any():  # the kernels expect a column once in a row
+        cells, place = cells.unique(return_inverse=True)
+        values = values.new_zeros(len(cells)).index_add_(0, place, values)
+        first_cells = n_features * torch.arange(n_rows + 1, device=x.device)
+        row_start, columns = torch.searchsorted(cells, first_cells), cells % n_features
     return values.new_empty(0, n_features), row_start, columns, values
 
 
