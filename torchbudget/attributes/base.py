@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 import torch
-import torch
 from torch import Tensor
 
 from torchbudget import inputs
