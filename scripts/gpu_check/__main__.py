@@ -12,6 +12,8 @@ from typing import NamedTuple
 import torch
 import triton
 
+SHOWN_CHARACTERS = 2200  # from the end of each log
+
 
 class Check(NamedTuple):
     seconds: int  # its share of the ten minutes; what one leaves, the next may use
@@ -23,6 +25,7 @@ def checks(rehearse: bool) -> dict[str, Check]:
     device = "cpu" if rehearse else "cuda"
     interpreted = {"TRITON_INTERPRET": "1"} if rehearse else {}
     tested = interpreted | {
+        "OMP_NUM_THREADS": "1",
         "TORCHBUDGET_TEST_DEVICE": device,
         "TORCHBUDGET_TEST_BACKENDS": "triton",
     }
@@ -31,10 +34,9 @@ def checks(rehearse: bool) -> dict[str, Check]:
     workers = str(min(os.cpu_count() or 1, 12))
     pytest += ["-p", "tests.gpu.quick_interpreter"] if rehearse else ["-n", workers]
     sample = ["-k", "test_backends_agree and not aer and not aelr"] if rehearse else []
+    kernels = sorted(map(str, Path("tests/gpu").glob("check_*.py")))
     return {
-        "kernels": Check(
-            130, [*pytest, *map(str, sorted(Path("tests/gpu").glob("check_*.py")))], tested
-        ),
+        "kernels": Check(130, [*pytest, *kernels], tested),
         "contract": Check(120, [*pytest, "tests/contract", *sample], tested),
         "resume": Check(100, ["-m", "scripts.gpu_check.resume", device], {}),
         "shapes": Check(110, ["-m", "scripts.gpu_check.shapes", device], interpreted),
@@ -81,7 +83,7 @@ def main() -> int:
         reserved -= check.seconds
         outcomes[name] = run(check, log, None if options.rehearse else end - reserved - start)
         print(f"\n== {name}: {outcomes[name]} in {time.monotonic() - start:.0f} s ({log})")
-        print(log.read_text(errors="replace")[-2200:], flush=True)
+        print(log.read_text(errors="replace")[-SHOWN_CHARACTERS:], flush=True)
     print(", ".join(f"{name} {outcome}" for name, outcome in outcomes.items()))
     return 0 if set(outcomes.values()) == {"passed"} else 1
 

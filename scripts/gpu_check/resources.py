@@ -23,6 +23,10 @@ def has_float32(ttir: str) -> bool:
     return bool(re.search(r"[^t]f32", re.sub(r"loc\(.*", "", ttir)))
 
 
+def _print_row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
 def main() -> int:
     warnings.filterwarnings("ignore", "Sparse CSR")
     print("| Workload | Kernel | Warps | Registers | Spilled bytes | Shared bytes | float32 |")
@@ -33,11 +37,11 @@ def main() -> int:
             narrow = has_float32(kernel.ttir)
             clean &= not (narrow or kernel.spilled)
             figures = kernel.warps, kernel.registers, kernel.spilled, kernel.shared
-            print("", workload, kernel.name, *figures, "YES" if narrow else "no", "", sep=" | ")
+            _print_row(workload, kernel.name, *figures, "YES" if narrow else "no")
     print(f"\n| {COUNTED_STEPS} steps of | Kernels | torch operations | Waits in `learn` |")
     print("|---|---|---|---|")
     for workload in WORKLOADS:
-        print("", workload, *count(workload.prepare(n_steps=COUNTED_STEPS)), "", sep=" | ")
+        _print_row(workload, *count(workload.prepare(n_steps=COUNTED_STEPS)))
     return 0 if clean else 1
 
 

@@ -41,6 +41,7 @@ def _sampler(d: int, n_runs: int, n_steps: int, *shapes: tuple[int, int]) -> Tri
 TRIALS = [
     _gradient("AER", 784, 8192, (True, 1, 64), (True, 1, 80), (False, 2), (False, 4)),
     _gradient("AER", 128, 8192, (True, 1)),
+    _gradient("AERR", 4096, 8192, (True, 1), (True, 1, 128)),
     _gradient("AER", 256, 8192, (False, 1)),
     _gradient("AER", 100_000, 1024, (True, 1), (True, 2)),
     _gradient("AELR", 784, 8192, (True, 1, 80), (False, 4)),
@@ -64,14 +65,27 @@ def rate(trial: Trial, device: str) -> float:
     return size[0] * size[1] / min(seconds)
 
 
-def main(device: str) -> None:
+def main(device: str) -> int:
+    failed = False
     for trial in TRIALS:
-        print(f"{trial.workload}, {trial.n_runs} runs: {trial.module.__name__}.{trial.chooser}")
-        print(f"  {rate(trial, device):10.3g} run-steps/s  as it is", flush=True)
+        print(f"{trial.workload}; {trial.n_runs:,} runs; {trial.chooser}")
+        present = rate(trial, device)
+        rates = {"as it is": present}
+        print(f"  {present:9.3g} as it is", flush=True)
         for shape in trial.shapes:
-            with mock.patch.object(trial.module, trial.chooser, return_value=shape):
-                print(f"  {rate(trial, device):10.3g} run-steps/s  {shape}", flush=True)
+            name = str(tuple(shape))
+            try:
+                with mock.patch.object(trial.module, trial.chooser, return_value=shape):
+                    rates[name] = rate(trial, device)
+                print(f"  {rates[name]:9.3g} {name}", flush=True)
+            except Exception as error:  # the other shapes are still worth the visit to a card
+                print(f"     FAILED {name}: {error!r:.200}", flush=True)
+                failed = True
+        best = max(rates, key=rates.__getitem__)
+        print(f"  fastest: {best}, {rates[best] / present:.2f}x")
+    print("Run-steps a second, by (grouped, warps, registers) or (rows in a window, warps).")
+    return int(failed)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    sys.exit(main(sys.argv[1]))

@@ -7,7 +7,6 @@ import torch
 
 import torchbudget as tb
 from tests.gpu.comparing import (
-    DEVICE,
     LENGTH,
     assert_same,
     fail_both,
@@ -76,8 +75,8 @@ def on_path(path, n, classes=2, **more):
 
 @pytest.fixture
 def short_windows(monkeypatch):
-    """On the CPU, so that a few rows fill more than one."""
-    if DEVICE == "cpu":
+    """So that the interpreter's few rows fill more than one."""
+    if LENGTH == 1:
         short, fused_shape = sampler_gpu.Shape(4, 1), sampler_gpu.fused_shape
         monkeypatch.setattr(sampler_gpu, "scan_shape", lambda *_: short)
         monkeypatch.setattr(sampler_gpu, "fused_shape", lambda *a: fused_shape(*a) and short)

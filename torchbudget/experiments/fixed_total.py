@@ -21,7 +21,7 @@ def specs(quick: bool) -> dict[str, Spec]:
     total = {"max_attributes": [5000] if quick else [5000, 20_000]}
     spread = total | {"k": [2, 16, PIXELS] if quick else [2, 4, 8, 16, 48, 196, PIXELS]}
     tuned = [learner | spread for learner in TUNED]
-    tuned.append({"name": "ridge", "reg": [1, 10, 100], **total})
+    tuned.append({"name": "ridge", "reg": [1, 10, 100, 1000], **total})
     shared = {"seeds": 3 if quick else 20, "validation": 0.1, "curve": 1}
     return {
         "fixed-total": shared | {"data": rows(quick) | {"center": True}, "learners": tuned},
