@@ -82,7 +82,7 @@ def one_row(quick: bool) -> Iterator[Line]:
         for row, target in zip(x, y, strict=True):
             if hasattr(learner, "attributes_read"):
                 learner.tell(row[learner.ask()], target)
-            elif (answer := learner.ask(row)).wanted:
+            elif (answer := learner.ask(row)).wants_label:
                 learner.tell(answer.ticket, target)
 
     micros = {}
@@ -114,5 +114,5 @@ def sweep_overhead(quick: bool) -> Iterator[Line]:
 
     with tempfile.TemporaryDirectory() as out, mock.patch.object(Engine, "__call__", timed):
         whole = measure.seconds(lambda: tb.run_sweep(spec, out, device="cpu", progress=False))
-    what = f"A whole AER sweep over its {in_kernels:.0f} s of kernels, with 10 test points a run"
+    what = f"A whole AER sweep over its {in_kernels:.0f} s of kernels, tested at 8 points a run"
     yield what, f"{whole / in_kernels:.2f}×"

@@ -76,4 +76,4 @@ def survive(n_kills, folder):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         count = survive(int(sys.argv[1]), Path(scratch))
-    print(f"{sys.argv[1]} kills over {count} sweeps: every table is an unbroken sweep's, bit for bit.")
+    print(f"{sys.argv[1]} kills over {count} sweeps: each wrote an unbroken sweep's tables.")

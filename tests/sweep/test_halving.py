@@ -48,8 +48,23 @@ def test_with_folds_only_the_survivors_run_on_all_rows(sweep, spec):
     whole = results[results["fold"].isna()]
     assert whole["learner"].tolist() == ["perceptron"] * 3 + ["ss"] * 3
     assert whole["validation_error"].notna().all()
-    assert (results["status"] == "dropped").sum() == 2 * 3 * 2
+    assert (results["status"] == "dropped").sum() == 2 * 2 * 2  # settings, seeds and folds
     assert read_sweep("out").n_planned == len(results)
+
+
+def test_with_many_seeds_it_saves_on_seeds_and_repeats_no_run(sweep, plain, interrupt, work_done):
+    plain["seeds"] = 18
+    full, halved = sweep(plain, "full"), sweep(plain | {"halving": {}})
+    keys = ["k", "alpha", "radius", "lam"]
+    means = {n: full[full["seed"] < n].groupby(keys)["validation_mse"].mean() for n in (2, 6)}
+    second = means[2].sort_values(kind="stable").groupby(["k", "alpha"]).head(3).index
+    last = set(means[6][second].groupby(["k", "alpha"]).idxmin())
+    expected = [2 + 4 * (s in second) + 12 * (s in last) for s in means[2].index]
+    assert halved.groupby(keys).size().tolist() == expected
+    assert set(halved[halved["status"] == "ok"].groupby(keys).groups) == last
+    assert work_done(key="run_steps") == [900 * len(halved)]
+    interrupt(1, plain | {"halving": {}}, "broken")
+    pd.testing.assert_frame_equal(sweep(plain | {"halving": {}}, "broken"), halved)
 
 
 def test_on_mnist_it_comes_within_3_percent_for_a_third_of_the_steps(sweep, work_done, data_file):

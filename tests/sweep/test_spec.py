@@ -102,7 +102,10 @@ def test_paths_are_relative_to_the_spec_and_may_be_an_axis(sweep, table):
 
 def test_a_dict_is_kept_as_the_toml_that_means_the_same():
     learner = {"name": "ss", "reg": np.array([0.5, 1e-9]), "max_labels": [None, 3], "rate": None}
-    data = [{"source": "tsybakov", "alpha": math.inf}, {"source": "file", "path": Path('"😀\n.csv')}]
+    data = [
+        {"source": "tsybakov", "alpha": math.inf},
+        {"source": "file", "path": Path('"😀\n.csv')},
+    ]
     text = read_spec({"seeds": range(2), "data": data, "learners": [learner]}).text
     assert tomllib.loads(text) == {
         "seeds": [0, 1],

@@ -8,11 +8,12 @@ from torch import Tensor
 
 from torchbudget.attributes.base import AttributeOptions, AttributeTrace
 from torchbudget.attributes.prices import MONEY, check_prices, rounding_slack
-from torchbudget.attributes.solved import SolvedLearner, quick_view
+from torchbudget.attributes.solved import SolvedLearner
 from torchbudget.engines.block import Block
 from torchbudget.engines.moments import parts
 from torchbudget.engines.moments.solvers import plan
 from torchbudget.engines.moments.solvers.columns import Sums
+from torchbudget.inputs import quick_view
 from torchbudget.settings import STREAM_LENGTH, Domain, PerRun, SettingError
 
 # Up to this width every pair of columns is tracked; beyond it, the pairs of the most read.

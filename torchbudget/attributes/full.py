@@ -8,9 +8,9 @@ from torch import Tensor
 
 from torchbudget.attributes.base import AttributeOptions
 from torchbudget.attributes.grouped import GroupedLearner, Lesson, RowSums, usable_length
-from torchbudget.attributes.solved import quick_view
 from torchbudget.engines.block import Block
 from torchbudget.engines.moments import whole_rows
+from torchbudget.inputs import quick_view
 from torchbudget.settings import PerRun, SettingError
 
 

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from torchbudget import memory
 from torchbudget.attributes.base import AttributeOptions, AttributeTrace
-from torchbudget.attributes.solved import SolvedLearner, quick_view
+from torchbudget.attributes.solved import SolvedLearner
 from torchbudget.engines.block import Block
 from torchbudget.engines.moments.parts import LARGEST_VALUE
+from torchbudget.inputs import quick_view
 from torchbudget.settings import PerRun
 
 

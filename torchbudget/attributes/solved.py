@@ -10,11 +10,6 @@ from torchbudget.engines.moments.solvers import solve_if_stale
 from torchbudget.settings import PerRun
 
 
-def quick_view(tensor: Tensor) -> Any:
-    """Return a view for work on one row. On the CPU, NumPy's calls cost a fifth of torch's."""
-    return tensor.numpy() if tensor.is_cpu else tensor
-
-
 class SolvedLearner(AttributeLearner):
     """Solves once after each change of the moments. The solution is a cache, and is not saved."""
 

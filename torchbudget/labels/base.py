@@ -36,9 +36,7 @@ class SamplerOptions(LearnerOptions, total=False):
 
 
 class LabelTrace(NamedTuple):
-    margin: (
-        Tensor  # [runs, steps] (with classes last, if several): before the label; NaN if skipped
-    )
+    margin: Tensor  # [runs, steps] or [runs, steps, classes]: before the label; NaN if skipped
     queried: Tensor  # [runs, steps], bool
     stored: Tensor  # [runs, steps], bool
 

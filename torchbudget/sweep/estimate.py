@@ -22,7 +22,7 @@ _DISK_BYTES_A_POINT = 110
 def dry_run(sweep: Sweep) -> str:
     """Return the runs, memory, disk and time that remain. The time comes from a short trial."""
     grid, machine, halving = sweep.grid, sweep.machine, sweep.spec.options.halving
-    *_, (divisor, wanted) = rounds(sweep.finished, halving)
+    *_, (divisor, wanted, _, n_later) = rounds(sweep.finished, halving)
     runs = np.flatnonzero(wanted & (sweep.finished.part(divisor) < 0))
     seconds, peak, disk = 0.0, 0, 0
     trials: dict[int, tuple[float, Cost]] = {}
@@ -41,10 +41,10 @@ def dry_run(sweep: Sweep) -> str:
             n_points = np.where(places.split > 0, 1, cost.n_points).sum()
             kept = len(piece) * cost.weight_bytes * sweep.spec.options.keep_weights
             disk += int(n_points) * _DISK_BYTES_A_POINT + kept
-    if halving and divisor > 1:  # each later round takes about as long as this one
+    if n_later:  # each later round takes about as long as this one
         contested = np.bincount(rivals(grid.settings)).max() > 1
-        seconds *= 1 + contested * round(np.log(divisor) / np.log(halving.factor))
-    n_finished = np.count_nonzero(outcomes(sweep.finished, halving)[0])
+        seconds *= 1 + contested * n_later
+    n_finished = np.count_nonzero(outcomes(sweep.finished, halving).divisors)
     n_tiles = len(cut(grid, runs, divisor, sweep.costs, machine))
     where = f"{machine.device}" + f", {machine.threads} threads" * (machine.device.type == "cpu")
     return (

@@ -9,7 +9,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import torch
@@ -17,7 +16,7 @@ from tqdm import tqdm
 
 from torchbudget.sweep.files import Bundle, DamagedError, Lock, file_checksum, read_bundle
 from torchbudget.sweep.grid import expand, name_of
-from torchbudget.sweep.halving import rounds
+from torchbudget.sweep.halving import Round, rounds
 from torchbudget.sweep.machine import Machine
 from torchbudget.sweep.plan import Plan, Tile, stored_plan
 from torchbudget.sweep.sizing import Costs
@@ -99,8 +98,8 @@ class Sweep:
     def run(self, progress: bool) -> tuple[pa.Table, Tables]:
         with self.directory.joined(self.grid, self.about()), self.machine.in_use():
             try:
-                for divisor, wanted in rounds(self.finished, self.spec.options.halving):
-                    self._run_round(divisor, wanted, progress and is_leader())
+                for current in rounds(self.finished, self.spec.options.halving):
+                    self._run_round(current, progress and is_leader())
                 with self.directory.gate():
                     self.finished.refresh()
                     tables = Tables(self.finished, self.spec.options.halving)
@@ -114,7 +113,8 @@ class Sweep:
             self._record_session()
         return results, tables
 
-    def _run_round(self, divisor: int, wanted: np.ndarray, progress: bool) -> None:
+    def _run_round(self, current: Round, progress: bool) -> None:
+        divisor, wanted = current.divisor, current.wanted
         with self.directory.gate():
             self.finished.refresh()
             missing = wanted & (self.finished.part(divisor) < 0)
@@ -123,7 +123,7 @@ class Sweep:
             plan = stored_plan(self.finished, missing, divisor, self.costs, self.machine)
         own = plan.tiles[self._shard.number :: self._shard.n_shards]
         # The next round of halving needs all of this one, so a shard then helps with the rest.
-        needed = [t for t in (own if divisor == 1 else plan.tiles) if missing[t.runs].all()]
+        needed = [t for t in (plan.tiles if current.n_later else own) if missing[t.runs].all()]
         steps = {id(t): max(self.costs.of(t.runs[0]).shape.n_rows // divisor, 1) for t in needed}
         n_wanted = int(wanted.sum()) if self._shard.n_shards == 1 else None
         with _Bar(needed, steps, n_wanted, divisor, progress) as bar:

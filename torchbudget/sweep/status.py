@@ -25,10 +25,10 @@ def status_text(directory: str | os.PathLike[str]) -> str:
     if counts := [f"{n:,} {s}" for s in STATUSES if (n := np.count_nonzero(statuses == s))]:
         lines.append(", ".join(counts))
     halving = manifest["halving"] and Halving(**manifest["halving"])
-    *_, (divisor, wanted) = rounds(finished, halving)
-    if divisor > 1:
+    *_, (divisor, wanted, _, n_later) = rounds(finished, halving)
+    if n_later:
         done = np.count_nonzero(finished.part(divisor)[wanted] >= 0)
-        lines.append(f"halving: {done:,} of {wanted.sum():,} runs on 1/{divisor} of the rows")
+        lines.append(f"halving: {done:,} of {wanted.sum():,} runs; {n_later} more round(s)")
     begun = 0.0
     for path in work.glob("*.checkpoint"):
         with suppress(OSError, SafetensorError, ValueError), safe_open(path, "numpy") as file:

@@ -43,7 +43,7 @@ class SweepTables(NamedTuple):
 class Tables:
     def __init__(self, finished: Finished, halving: Halving | None) -> None:
         self.finished, self.grid = finished, finished.grid
-        self.divisors, self.n_planned = outcomes(finished, halving)
+        self.divisors, self._dropped, self.n_planned = outcomes(finished, halving)
         self.runs = np.flatnonzero(self.divisors)
         tasks = [task.columns | task.paths for task in self.grid.tasks]
         self._data = {
@@ -135,7 +135,7 @@ class Tables:
         columns |= {"seed": grid.seeds[places.seed], "fold": pa.array(folds, mask=folds < 0)}
         for name, values in measures.items():
             if name == "status":
-                dropped = (self.divisors[runs] > 1) & (values != STATUSES.index("diverged"))
+                dropped = self._dropped[runs] & (values != STATUSES.index("diverged"))
                 codes = np.where(dropped, STATUSES.index("dropped"), values).astype(np.int8)
                 columns[name] = pa.array(STATUSES).take(codes)
             else:

@@ -80,7 +80,7 @@ def fit(sums: Sums, columns: Columns) -> Fit:
 
 
 def _residual_products(pair_sums: Tensor, upper: Columns, lower: Columns) -> tuple[Tensor, Tensor]:
-    """Return each pair's sum of residual products, and the reads' worth that it is to be divided by.
+    """Return each pair's sum of residual products, and the reads' worth to divide it by.
 
     Dividing by the pair's own variances, not by its count, makes a strong correlation precise.
     """
