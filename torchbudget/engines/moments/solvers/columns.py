@@ -12,6 +12,9 @@ from torch import Tensor
 
 # Added to a residual sum of squares, as a share of the squared range: a few reads may miss a tail.
 _RANGE_PRIOR = 0.25
+# Up to this much more, where one value outweighs all the rest of many: the tail is then heavy.
+_TAIL_PRIOR = 8.0
+_READS_TO_SEE_A_TAIL = 30.0
 # A slope more than two standard errors from 0 widens its own prior by this share of the excess.
 _OWN_PRIOR = 0.5
 _CELLS_A_BATCH = 2**17
@@ -64,7 +67,9 @@ def regress(sums: Sums) -> Columns:
     # The small term keeps rounding from passing for a fit where y has not varied.
     residual = (xx - x * mean_x - joint * joint / (spread_y + 1e-3)).clamp_min(0)
     extent = sums.landmarks[..., 2] - sums.landmarks[..., 1]
-    variance = (residual + _RANGE_PRIOR * extent**2) / (reads - 1).clamp_min(1)
+    tail = ratio(extent**2, xx - x * mean_x) * reads**2 / (reads**2 + _READS_TO_SEE_A_TAIL**2)
+    unseen = (_RANGE_PRIOR + _TAIL_PRIOR * tail**2) * extent**2
+    variance = (residual + unseen) / (reads - 1).clamp_min(1)
     unit = variance.rsqrt().where(variance > 0, 0)
 
     # The slopes' prior variance is their spread beyond noise, or what noise could hide of it.
