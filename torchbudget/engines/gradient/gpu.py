@@ -40,8 +40,8 @@ def launch_shape(n_features: int, variant: Variant) -> Shape:
     width = _grouped_layout(n_features).width
     # Left to itself, the assembler spills in these, to fit more programs on a multiprocessor.
     registers = 168 if width > gpu.WARP else None
-    if variant.rule == gradient.AELR and variant.two_phase:
-        registers = 255
+    if variant.rule == gradient.AELR:
+        registers = 255 if variant.two_phase else registers or 128
     return Shape(True, min(max(width // (4 * gpu.WARP), 1), 8), registers)
 
 
