@@ -3,6 +3,7 @@
 import functools
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from benchmarks import measure
 from benchmarks.floors import floor_seconds
 from benchmarks.numpy_loops import LOOPS
 from benchmarks.workloads import Workload
+from torchbudget.engines.block import Block
 from torchbudget.engines.engine import Engine
 
 OURS = "torchbudget"
@@ -53,7 +55,7 @@ class Contest:
         yield self.reference("reference", 1)
         yield self.reference("reference", 2 if is_small else self.load.plain_runs)
         if not self.quick:
-            with mock.patch.object(Engine, "_function", _compiling(Engine._function)):
+            with _compiled_reference():
                 yield self.reference("reference, torch.compile", self.load.plain_runs)
         if self.device == "cpu":
             yield from self.numpy_loop()
@@ -158,9 +160,11 @@ def _array(tensor: Tensor) -> Any:
     return sparse.csr_array(tuple(part.numpy() for part in parts), shape=tensor.shape)
 
 
-def _compiling(find: Callable[..., Any]) -> Callable[..., Any]:
+@contextmanager
+def _compiled_reference() -> Iterator[None]:
     """Wrap an engine's reference in torch.compile, a step at a time so that no loop is unrolled."""
     torch.compiler.reset()
+    find = Engine._function
 
     @functools.cache
     def find_compiled(engine: Engine, backend: str) -> Callable[..., None]:
@@ -174,4 +178,9 @@ def _compiling(find: Callable[..., Any]) -> Callable[..., Any]:
 
         return advance
 
-    return lambda engine, backend: find_compiled(engine, backend)
+    with (
+        mock.patch.object(Engine, "_function", lambda *given: find_compiled(*given)),
+        # It reads a tensor's values, which torch.compile cannot trace.
+        mock.patch.object(Block, "widest_row", torch.compiler.disable(Block.widest_row)),
+    ):
+        yield
