@@ -52,8 +52,8 @@ def plot(timings: list[Timing], path: Path) -> None:
     with drawing.figure(path, 2, panel=(4.6, 1.4 + 0.3 * len(workloads))) as panels:
         for t in timings:
             kind, place = _kind(t), workloads.index(t.workload)
-            style = {"color": drawing.COLOURS[kinds.index(kind)], "label": kind, "markersize": 6}
-            panels[t.runs > 1].plot(t.rate, place, "oDsv^<"[kinds.index(kind)], **style)
+            colour, marker = drawing.COLOURS[kinds.index(kind)], "oDsv^<"[kinds.index(kind)]
+            panels[t.runs > 1].plot(t.rate, place, marker, color=colour, label=kind, ms=6)
             if t.floor:
                 panels[1].plot(t.floor, place, "k|", markersize=10, label="floor")
         for panel, title in zip(panels, ("One run", "A batch"), strict=True):

@@ -86,7 +86,8 @@ def one_row(quick: bool) -> Iterator[Line]:
                 learner.tell(answer.ticket, target)
 
     micros = {}
-    for cls in learner_classes().values():
+    classes: list[Any] = list(learner_classes().values())
+    for cls in classes:
         ask_and_tell(cls(64))
         seconds = measure.least_seconds(lambda cls=cls: ask_and_tell(cls(64)))  # type: ignore[misc]
         micros[cls.__name__] = seconds / len(y) * 1e6

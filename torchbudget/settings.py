@@ -55,7 +55,7 @@ STREAM_LENGTH = Domain("must be a whole number above 0, or None.", lambda v: v >
 SEED = Domain("must be a whole number below 2**63.", lambda _: True, whole=True)
 
 
-def grid(**axes: Any) -> dict[str, list[Any]]:
+def grid(**axes: Any) -> dict[str, Any]:
     """Return every combination of the given values as equal-length lists; the last varies fastest.
 
     >>> grid(k=[2, 4], seed=range(2), lam=10)

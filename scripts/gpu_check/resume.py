@@ -20,7 +20,7 @@ from torchbudget.sweep import run_sweep
 from torchbudget.sweep.batch import Batch
 from torchbudget.sweep.tile import TileRun
 
-LEARNERS = {
+LEARNERS: dict[str, dict[str, object]] = {
     "aer": {"k": [2, 4, 8], "radius": [4, 16, 64], "lam": [0.1, 1]},
     "ss": {"threshold": [0.1, 0.3]},
 }

@@ -77,7 +77,7 @@ class Engine:
         variant: list[int],
         backend: str,
     ) -> None:
-        given = (block, settings, state, record, variant)
+        given: tuple[list[Any], ...] = (block, settings, state, record, variant)
         parts = [part(*items) for part, items in zip(self._parts, given, strict=True)]
         if backend == "cpu":
             from torchbudget.engines import host

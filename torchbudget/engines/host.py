@@ -119,5 +119,5 @@ def uniform(word: int) -> float:
 
 
 @inlined
-def below(word: int, bound: int) -> int:
+def below(word: int, bound: int) -> Any:
     return (np.int64(word) * bound) >> 32

@@ -25,7 +25,7 @@ MEANS: list[Spec] = [
     {"source": "dense-mean", "n_features": 32, "n_examples": 2000},
     {"source": "sparse-mean", "n_features": 32, "n_relevant": 16, "n_examples": 2000},
 ]
-_BOUND = {"color": "black", "linestyle": "--", "label": "lower bound"}
+_BOUND = drawing.CONTROL | {"label": "lower bound"}
 
 
 def specs(quick: bool) -> dict[str, Spec]:

@@ -1,5 +1,7 @@
 """Pairs of MNIST digits from four pixels an image (Cesa-Bianchi et al., 2011)."""
 
+from typing import Any
+
 import pandas as pd
 
 from torchbudget.experiments import fixed_total, three_or_five
@@ -102,11 +104,15 @@ def _draw_pairs(page: Page, by_pair: pd.DataFrame) -> None:
         for panel, score in zip(panels, by_pair.columns, strict=True):
             for place, name in enumerate(names):
                 scores = by_pair.loc[name, score]
-                dots = {"color": COLOURS[0], "alpha": 0.35, "label": "a pair"}
+                dots: dict[str, Any] = {"color": COLOURS[0], "alpha": 0.35, "label": "a pair"}
                 panel.plot(scores, [place] * len(scores), "o", **dots)
                 panel.plot(scores.median(), place, "k|", markersize=14, mew=2, label="median")
             published = PUBLISHED[score].reindex(names)
-            marks = {"color": COLOURS[1], "markersize": 6, "label": "published median"}
+            marks: dict[str, Any] = {
+                "color": COLOURS[1],
+                "markersize": 6,
+                "label": "published median",
+            }
             panel.plot(published, [place + 0.3 for place in range(len(names))], "v", **marks)
             panel.set_yticks(range(len(names)), names)
             panel.set(xlabel=TITLES[score], xlim=(0, None))

@@ -31,6 +31,8 @@ class OneVsRest(nn.Module):
         sampler: A sampler that has learnt nothing yet. It is copied.
     """
 
+    sampler: Sampler
+
     def __init__(self, sampler: Sampler, n_classes: int) -> None:
         super().__init__()
         if not isinstance(sampler, Sampler):

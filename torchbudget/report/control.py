@@ -43,7 +43,7 @@ def random_labels(page: Page, tables: SweepTables, ranking: Ranking) -> Ranked |
         page.warning(f"The control, random labels, is too long a job for a report. {advice}")
         return None
 
-    spec = {key: tables.spec[key] for key in ("data", "curve", "validation") if key in tables.spec}
+    spec = {key: v for key, v in tables.spec.items() if key in ("data", "curve", "validation")}
     spec |= {"seeds": seeds, "learners": [{"name": CONTROL_NAME, "rate": rates, **model}]}
     try:
         run_sweep(spec, page.folder / "control", progress=False)
@@ -59,7 +59,7 @@ def random_labels(page: Page, tables: SweepTables, ranking: Ranking) -> Ranked |
         matching(table, runs, tables.data_columns) for table in (control.results, control.curves)
     )
     random = rank(results, LABELS, control.data_columns, control.learner_columns)
-    return random and Ranked(random, curves)
+    return Ranked(random, curves) if random else None
 
 
 def _rates(shares: pd.Series) -> list[float]:

@@ -18,7 +18,7 @@ COLOURS = (
     *("#0077bb", "#ee7733", "#009988", "#cc3311", "#33bbee"),
     *("#ee3377", "#999933", "#332288", "#882255", "#888888"),
 )
-CONTROL = {"color": "black", "linestyle": "--"}
+CONTROL: dict[str, Any] = {"color": "black", "linestyle": "--"}
 
 TITLES = {
     "step": "examples",

@@ -70,7 +70,7 @@ def text(value: Any) -> str:
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
     if isinstance(value, float | np.floating):
-        is_whole = float(value).is_integer() and abs(value) < 1e15
+        is_whole = float(value).is_integer() and abs(float(value)) < 1e15
         return str(int(value)) if is_whole else f"{value:.6g}"
     return str(value)
 

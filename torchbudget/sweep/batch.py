@@ -37,7 +37,7 @@ def build(
     settings: Settings, seeds: np.ndarray, lengths: np.ndarray, shape: Shape, device: torch.device
 ) -> Any:
     """Return a learner, or a OneVsRest, with one run for each of the settings."""
-    cls = learner_classes()[settings.levels["learner"][0]]
+    cls: Any = learner_classes()[settings.levels["learner"][0]]
     keys: dict[str, Any] = {
         key: values[0] if len(values) == 1 else [values[i] for i in settings.column(key).tolist()]
         for key, values in settings.levels.items()

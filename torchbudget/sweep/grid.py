@@ -97,7 +97,7 @@ class Grid:
             self.curve,
         )
         header, arrays = own.bundle()
-        numbers = np.ravel_multi_index(places, own.shape)
+        numbers = np.asarray(np.ravel_multi_index(places, own.shape))
         return Bundle(header | {"divisor": divisor}, arrays | {"runs": numbers})
 
     def locate(self, described: Bundle) -> np.ndarray:

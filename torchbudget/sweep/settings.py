@@ -35,7 +35,9 @@ class Settings:
         empty = cls(levels, np.empty((0, len(levels)), np.int32))
         blocks = []
         for axes in tables:
-            codes = [empty._encode(k, axes[k]) if k in axes else np.int32([-1]) for k in levels]
+            codes = [
+                empty._encode(k, axes[k]) if k in axes else np.array([-1], np.int32) for k in levels
+            ]
             crossed = np.meshgrid(*codes, indexing="ij", copy=False)
             blocks.append(np.stack([column.ravel() for column in crossed], 1))
         every = np.concatenate(blocks)
@@ -104,7 +106,7 @@ class Settings:
         """A number [settings] that is equal where settings can be runs of one learner object."""
         names = self.levels["learner"]
         shared = {k for name in names for k, key in keys_of(name).items() if not key.per_run}
-        return self.groups(dict.fromkeys(sorted(shared & set(self.levels)), np.True_))
+        return self.groups(dict.fromkeys(sorted(shared & set(self.levels)), np.array(True)))
 
     def _encode(self, key: str, values: Iterable[Any]) -> np.ndarray:
         return np.array([self._positions[key].get(value, _UNKNOWN) for value in values], np.int32)

@@ -33,7 +33,8 @@ class Shape(NamedTuple):
             return cls(data.n_examples, data.n_features, _n_classes(data.task, 2), True, held_out)
         n_classes = _n_classes(data.task, len(data.class_names))
         # Twice over: the seeds' rows are joined into one tensor.
-        return cls(*data.x.shape, n_classes, False, 2 * _n_bytes(data) * source.splits_by_seed)
+        own_bytes = 2 * _n_bytes(data) * source.splits_by_seed
+        return cls(data.x.shape[0], data.x.shape[1], n_classes, False, own_bytes)
 
 
 class Holdout(NamedTuple):

@@ -70,7 +70,8 @@ class TileRun:
     report: Callable[[float], None]  # takes the number of runs done, a part of one included
 
     def run(self) -> None:
-        self._results, self._most, self._state = Results(), None, dict[str, np.ndarray]()
+        self._results, self._state = Results(), dict[str, np.ndarray]()
+        self._most: int | None = None  # runs in a batch, after running out of memory
         self._resume()
         self._saved_at = time.monotonic()
         runs, tile = self.tile.runs, self.tile

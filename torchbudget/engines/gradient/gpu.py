@@ -1,5 +1,6 @@
 """The sampled-gradient learners in Triton: one launch a block, and one program a run."""
 
+from types import ModuleType
 from typing import NamedTuple
 
 import triton
@@ -58,7 +59,8 @@ def advance(
         reference.advance(block, settings, state, record, variant)
         return
     grouped, warps, registers = launch_shape(n_features, variant)
-    form, layout = gpu_grouped, _grouped_layout(n_features)
+    form: ModuleType = gpu_grouped
+    layout = _grouped_layout(n_features)
     if not grouped:
         threads = warps * gpu.WARP
         form, layout = gpu_dense, Layout(threads, triton.next_power_of_2(-(-n_features // threads)))

@@ -20,7 +20,7 @@ _PANEL = 160
 
 
 class Moments(NamedTuple):
-    count: Tensor  # [groups], float64
+    size: Tensor  # [groups], float64
     mean: Tensor  # [groups, features + 1]
     scatter: Tensor  # [groups, features + 1, features + 1], about the mean
 
@@ -135,7 +135,7 @@ def _summarise(x: Tensor, y: Tensor, parts: tuple[Tensor, ...]) -> Moments:
 def _pool(moments: Moments, parts: Moments, repeats: Tensor) -> None:
     """Add each part to each group ``repeats`` [groups, parts] times."""
     count, mean, scatter = moments
-    sizes = torch.cat([count[:, None], repeats * parts.count], 1)  # [groups, 1 + parts]
+    sizes = torch.cat([count[:, None], repeats * parts.size], 1)  # [groups, 1 + parts]
     means = torch.cat([mean[:, None], parts.mean.expand(len(mean), -1, -1)], 1)
     origin = means[torch.arange(len(mean), device=mean.device), sizes.argmax(1)]
     means -= origin[:, None]

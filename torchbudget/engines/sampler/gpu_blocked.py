@@ -42,7 +42,15 @@ class Call(NamedTuple):
         lessons = Lessons(steps, mix, torch.full_like(rows, -1))
         parts = self.settings, self.state, self.record, gpu.constants(self.variant), self.sizes
         tiles = self.size, triton.next_power_of_2(self.sizes.n_heads), second_order
-        arguments = *parts, products, lessons, rows, first, RULES[self.variant.rule], *tiles
+        arguments: tuple[object, ...] = (
+            *parts,
+            products,
+            lessons,
+            rows,
+            first,
+            RULES[self.variant.rule],
+            *tiles,
+        )
         arguments += lengths(self.block, self.record)
         # Few scans share a multiprocessor, so saving registers would gain nothing.
         shape = {"warps": self.warps, "registers": 255 if self.warps <= 8 else None}

@@ -130,7 +130,7 @@ def scan_window(
         form = (outputs, gram, lessons.mix + run * size * size, index < 0)
     else:
         variance = tl.zeros((size,), tl.float64)
-        form = (outputs, products.gram + run * size * size, index)
+        form = (outputs, products.gram + run * size * size, index)  # type: ignore[assignment]
     look = Look(margins, variance, tl.load(products.norm + own))
     tally, _ = scan(
         *(block, settings, state, record, variant, sizes),

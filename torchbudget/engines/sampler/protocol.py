@@ -123,7 +123,7 @@ def _level_and_coin(s: Parts, rule: int, clock: float, step: int) -> tuple[float
 def _top_two(margins: Array) -> tuple[int, float]:
     """Return the predicted class, and the margin that the rule sees."""
     if len(margins) == 1:
-        return np.int64(margins[0] > 0), margins[0]
+        return np.int64(margins[0] > 0), margins[0]  # type: ignore[return-value]
     best, second = 0, -np.inf
     for head in range(1, len(margins)):
         second = max(second, min(margins[head], margins[best]))

@@ -111,7 +111,7 @@ def non_zeros(window: Window, block: Parts, index: int, columns: Array, values: 
         for entry in range(min(len(row_columns), len(columns))):
             columns[count], values[count] = row_columns[entry], row_values[entry]
             count += uint64(values[count] != 0)
-    return np.int64(count)
+    return np.int64(count)  # type: ignore[return-value]
 
 
 @helper
