@@ -1,5 +1,7 @@
 """What no learner can do with few attributes: three theorems of Cesa-Bianchi et al. (2011)."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from torch import nn
@@ -25,7 +27,7 @@ MEANS: list[Spec] = [
     {"source": "dense-mean", "n_features": 32, "n_examples": 2000},
     {"source": "sparse-mean", "n_features": 32, "n_relevant": 16, "n_examples": 2000},
 ]
-_BOUND = drawing.CONTROL | {"label": "lower bound"}
+_BOUND: dict[str, Any] = drawing.CONTROL | {"label": "lower bound"}
 
 
 def specs(quick: bool) -> dict[str, Spec]:
