@@ -16,6 +16,8 @@ _PRIOR_STRENGTH = 0.35
 _SHARED_FACTOR = 0.4
 # The weight of the log-determinant barrier, for each column in play.
 _BARRIER = 0.3
+# Two or three close reads understate a column's spread. At this many it gets half its weight.
+_FEW_READS = 5.0
 
 
 class Fit(NamedTuple):
@@ -38,7 +40,7 @@ def solve(*buffers: Tensor) -> Tensor:
         strength = (direction * columns.signal.gather(1, tracked)).sum(1, keepdim=True)
         mean_y, deviation_y = sums.target_moments()
         weight = torch.zeros_like(columns.signal).scatter_(1, tracked, direction / (1 + strength))
-        weight = weight * columns.unit * deviation_y
+        weight = weight * columns.unit * deviation_y / (1 + (_FEW_READS / columns.reads) ** 4)
         mean_x = sums.landmarks[..., 0] + columns.intercept + columns.slope * mean_y
         bias = sums.target_sums[:, :1] + mean_y - (weight * mean_x).sum(1, keepdim=True)
         solutions.append(torch.cat([weight, bias], 1))
