@@ -17,7 +17,6 @@ from benchmarks import measure
 from benchmarks.floors import floor_seconds
 from benchmarks.numpy_loops import LOOPS
 from benchmarks.workloads import Workload
-from torchbudget.engines.block import Block
 from torchbudget.engines.engine import Engine
 
 OURS = "torchbudget"
@@ -173,14 +172,13 @@ def _compiled_reference() -> Iterator[None]:
             return compiled  # it already takes many steps at once
 
         def advance(block: Any, *parts: Any) -> None:
+            # torch.compile cannot trace a view of a sparse tensor.
+            views = ("row_start", "columns", "values")
+            block = block._replace(**{name: getattr(block, name).clone() for name in views})
             for step in block.order.T.contiguous():
                 compiled(block._replace(order=step[:, None].clone()), *parts)
 
         return advance
 
-    with (
-        mock.patch.object(Engine, "_function", lambda *given: find_compiled(*given)),
-        # It reads a tensor's values, which torch.compile cannot trace.
-        mock.patch.object(Block, "widest_row", torch.compiler.disable(Block.widest_row)),
-    ):
+    with mock.patch.object(Engine, "_function", lambda *given: find_compiled(*given)):
         yield
