@@ -23,7 +23,7 @@ from torchbudget.engines.gradient.lane import (
     sign,
     x_mass_of,
 )
-from torchbudget.engines.gradient.lazy_steps import aer_move, aer_project, scaled_step
+from torchbudget.engines.gradient.lazy_steps import aer_move, aer_project, prefetch_drop, scaled_step
 from torchbudget.engines.host import (
     Array,
     Parts,
@@ -39,6 +39,7 @@ from torchbudget.engines.host import (
 
 _LANES = 16
 _WORDS_AT_A_TIME = 128
+_MOST_CACHED_FEATURES = 2048  # beyond this the lanes' own state misses the cache, as the data does
 _MOST_DRAWS = 2**12  # in flight; runs that read more than this gain nothing from company
 
 
@@ -91,6 +92,7 @@ def _walk(
     variant: Parts,
 ) -> None:
     rule, last = variant.rule, len(work.scratch) - 1
+    is_wide = last >= _MOST_CACHED_FEATURES
     for index, run in enumerate(runs):
         _open(work.scalars[index], run, block, settings, state, record, rule)
         lane = _lane(work, state, index)
@@ -112,11 +114,15 @@ def _walk(
         for draw in draws:
             work.picks[uint64(draw.lane), uint64(draw.slot)] = draw.column
             _prefetch_cell(block, work.scalars[uint64(draw.lane)].row, draw.column)
+        if is_wide:
+            _prefetch_lanes(work, len(runs))
 
         for index in range(len(runs)):
             lane = _lane(work, state, index)
             if lane.s.row >= 0:
                 _step(lane, work, work.picks[index], position, block, state, record, variant)
+                if is_wide and rule == AER:
+                    prefetch_drop(lane)
         for index in range(len(runs)):
             lane = _lane(work, state, index)
             if lane.s.row >= 0 and lane.s.live:
@@ -166,6 +172,16 @@ def _prefetch_cell(block: Parts, row: int, column: int) -> None:
         simd.prefetch(block.single, row * block.single.shape[1] + column)
     else:
         simd.prefetch(block.double, row * block.double.shape[1] + column)
+
+
+@helper
+def _prefetch_lanes(work: Work, n_lanes: int) -> None:
+    for index in range(n_lanes):
+        s, picks = work.scalars[index], work.picks[index]
+        for slot in range(s.n_reads if s.row >= 0 else 0):
+            simd.prefetch(work.entries[index, 0], picks[slot])
+            if slot < s.half:
+                tree.prefetch_path(work.trees[index], work.levels, picks[slot])
 
 
 @pasted

@@ -11,7 +11,7 @@ from numba import uint64
 from torchbudget.engines.gradient import AER, AERR, tree
 from torchbudget.engines.gradient.lane import Lane, enter, hyperbolic, leave, mass_of, sign
 from torchbudget.engines.host import Array, helper, inlined
-from torchbudget.engines.simd import peek
+from torchbudget.engines.simd import WIDTH, peek, prefetch
 
 # How far a lazy quantity may outgrow what it stands for before it is re-based.
 _OFFSET_RANGE = 2.0**10
@@ -39,6 +39,19 @@ def aer_move(lane: Lane, picks: Array, moves: Array, size: float) -> None:
 
 
 @inlined
+def prefetch_drop(lane: Lane) -> None:
+    """Fetch what the projection will touch first, if it is going to drop an entry."""
+    s = lane.s
+    offset = (s.mass - s.radius * s.seen) / s.count
+    if s.low <= offset and s.count > 1:
+        first = tree.find_at_most(lane.tree, lane.levels, offset, 1) * WIDTH
+        tree.prefetch_path(lane.tree, lane.levels, first)
+        for column in first, first + WIDTH // 2, first + WIDTH - 1:
+            prefetch(lane.value, column)
+            prefetch(lane.settled, column)
+
+
+@inlined
 def aer_project(lane: Lane) -> None:
     """Take one amount from every magnitude, and drop those that it passes."""
     s = lane.s
@@ -46,7 +59,7 @@ def aer_project(lane: Lane) -> None:
     if s.mass - s.offset * s.count > ball:
         offset = (s.mass - ball) / s.count
         while s.low <= offset and s.count > 1:
-            column = tree.find_at_most(lane.tree, lane.levels, offset)
+            column = tree.find_at_most(lane.tree, lane.levels, offset, 0)
             drops = np.float64(peek(lane.tree, tree.leaf(column) + tree.LOW) <= offset)
             old = lane.value[uint64(column)] * drops
             lane.value[uint64(column)] -= old

@@ -117,13 +117,22 @@ def change(tree: Array, levels: Array, column: int, mass: float, count: float, l
 
 
 @inlined
-def find_at_most(tree: Array, levels: Array, bound: float) -> int:
+def prefetch_path(tree: Array, levels: Array, column: int) -> None:
+    """Fetch a column's leaf and the node above it, the two that a wide tree loses from cache."""
+    for start in (column >> _BITS) * NODE, (levels[1] + (column >> 2 * _BITS)) * NODE:
+        for line in range(0, NODE, 8):
+            simd.prefetch(tree, start + line)
+
+
+@inlined
+def find_at_most(tree: Array, levels: Array, bound: float, lowest: int) -> int:
     """Return a place in the first leaf whose LOW is at most the bound; one such must exist.
 
-    The place is that of a magnitude at most the bound, unless the leaf's LOW was stale.
+    The place is that of a magnitude at most the bound, unless the leaf's LOW was stale. With
+    ``lowest`` = 1 the search stops a level short, and returns the leaf's number.
     """
     node = 0
-    for level in range(len(levels) - 2, -1, -1):
+    for level in range(len(levels) - 2, lowest - 1, -1):
         lows = simd.load(tree, (levels[np.uint64(level)] + node) * NODE + LOW)
         node = node * WIDTH + (simd.first_at_most(lows, bound) & _LAST)
     return node
