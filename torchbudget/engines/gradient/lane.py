@@ -9,18 +9,20 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import uint64
 
 from torchbudget.engines.gradient import AELR, AER, AERR, MOMENT_FLOOR, tree
-from torchbudget.engines.host import Array, helper, inlined
+from torchbudget.engines.host import Array, Parts, helper, inlined, pasted
 from torchbudget.engines.simd import poke
 
 _WHOLE = ["run", "seed", "k", "half", "seen", "reads_left", "rebase_at", "words_from", "words_to"]
 _WHOLE += ["stream", "target", "row", "n_reads", "live", "n_examples"]
 _REAL = ["radius", "offset", "offset_sum", "scale", "scale_sum", "first_scale"]
 _REAL += ["mass", "peak_mass", "count", "norm", "peak_norm", "shift", "x_mass"]
-_REAL += ["low", "gain", "share"]
+_REAL += ["low", "gain", "share", "size"]
 SCALARS = np.dtype([(name, np.int64) for name in _WHOLE] + [(name, np.float64) for name in _REAL])
 _STEPS_BETWEEN_REBASES = 4096
+_MOST_CACHED_FEATURES = 2048
 
 
 class Lane(NamedTuple):
@@ -32,6 +34,41 @@ class Lane(NamedTuple):
     boost: Array  # [features]: √s, in the second phase
     iterate: Array  # the run's rows of the state
     settled: Array
+
+
+class Work(NamedTuple):
+    scalars: Array  # [lanes]
+    trees: Array  # [lanes, nodes]
+    levels: Array
+    entries: Array  # [lanes, 3, features]
+    words: Array  # [lanes, slots, steps ahead]
+    picks: Array  # [lanes, reads]
+    draws: Array  # [lanes · reads]
+    values: Array  # [lanes, reads]
+    moves: Array  # [lanes, reads]
+    moving: Array  # [lanes]: those that take this step
+    dropping: Array  # [2, lanes]: those in mid-projection, and their columns
+    scratch: Array  # [features], zero between uses
+
+
+@pasted  # a compiled function cannot return a record
+def lane_of(work: Work, state: Parts, index: int) -> Lane:
+    at = uint64(index)
+    s = work.scalars[at]
+    value, norm, boost = work.entries[at, 0], work.entries[at, 1], work.entries[at, 2]
+    iterate, settled = state.iterate[uint64(s.run)], state.weight_sum[uint64(s.run)]
+    return Lane(s, work.trees[at], work.levels, value, norm, boost, iterate, settled)
+
+
+@inlined
+def is_wide(work: Work) -> bool:
+    """Return whether the lanes' own state misses the cache, as the data does."""
+    return len(work.scratch) > _MOST_CACHED_FEATURES
+
+
+@inlined
+def total_mass(s: Parts, rule: int) -> float:
+    return 0.0 if rule == AER and s.count == 0 else s.mass - s.offset * s.count
 
 
 @inlined

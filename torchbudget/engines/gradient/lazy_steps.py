@@ -11,10 +11,9 @@ from numba import uint64
 from torchbudget.engines.gradient import AER, AERR, tree
 from torchbudget.engines.gradient.lane import Lane, enter, hyperbolic, leave, mass_of, sign
 from torchbudget.engines.host import Array, helper, inlined
-from torchbudget.engines.simd import WIDTH, peek, prefetch
 
 # How far a lazy quantity may outgrow what it stands for before it is re-based.
-_OFFSET_RANGE = 2.0**10
+OFFSET_RANGE = 2.0**10
 _SCALE_RANGE = 2.0**16
 _FALL_RANGE = 2.0**10
 
@@ -23,55 +22,19 @@ _FALL_RANGE = 2.0**10
 def aer_move(lane: Lane, picks: Array, moves: Array, size: float) -> None:
     s = lane.s
     ball, s.share = s.radius * s.seen, 1 / s.seen
-    if size > _OFFSET_RANGE * ball:
+    if size > OFFSET_RANGE * ball:
         _wild_aer_step(lane, picks, moves, ball)
         return
     for slot in range(s.half):
         at = uint64(picks[slot])
         old = lane.value[at]
         z = old - sign(old) * s.offset + moves[slot]
+        low = abs(z) + s.offset if z != 0 else np.inf
         new = lane.value[at] = z + sign(z) * s.offset
-        lane.settled[at] += (old - new) * s.scale_sum - (sign(old) - sign(new)) * s.offset_sum
-        mass, count = abs(new) - abs(old), np.float64(new != 0) - np.float64(old != 0)
-        low = abs(new) if new != 0 else np.inf
+        lane.settled[at] += (old - new) * s.scale_sum - (sign(old) - sign(z)) * s.offset_sum
+        mass, count = abs(new) - abs(old), abs(sign(z)) - abs(sign(old))
         s.mass, s.count, s.low = s.mass + mass, s.count + count, min(s.low, low)
         tree.change(lane.tree, lane.levels, picks[slot], mass, count, low)
-
-
-@inlined
-def prefetch_drop(lane: Lane) -> None:
-    """Fetch what the projection will touch first, if it is going to drop an entry."""
-    s = lane.s
-    offset = (s.mass - s.radius * s.seen) / s.count
-    if s.low <= offset and s.count > 1:
-        first = tree.find_at_most(lane.tree, lane.levels, offset, 1) * WIDTH
-        tree.prefetch_path(lane.tree, lane.levels, first)
-        for column in first, first + WIDTH // 2, first + WIDTH - 1:
-            prefetch(lane.value, column)
-            prefetch(lane.settled, column)
-
-
-@inlined
-def aer_project(lane: Lane) -> None:
-    """Take one amount from every magnitude, and drop those that it passes."""
-    s = lane.s
-    ball = s.radius * s.seen
-    if s.mass - s.offset * s.count > ball:
-        offset = (s.mass - ball) / s.count
-        while s.low <= offset and s.count > 1:
-            column = tree.find_at_most(lane.tree, lane.levels, offset, 0)
-            drops = np.float64(peek(lane.tree, tree.leaf(column) + tree.LOW) <= offset)
-            old = lane.value[uint64(column)] * drops
-            lane.value[uint64(column)] -= old
-            lane.settled[uint64(column)] += old * s.scale_sum - sign(old) * s.offset_sum
-            s.mass, s.count = s.mass - abs(old), s.count - drops
-            s.low = tree.take_out(lane.tree, lane.levels, column, abs(old), drops)
-            offset = (s.mass - ball) / s.count
-        s.offset = offset
-    s.scale_sum += s.share
-    s.offset_sum += s.offset * s.share
-    if s.offset > _OFFSET_RANGE * ball:
-        s.rebase_at = s.seen
 
 
 @helper

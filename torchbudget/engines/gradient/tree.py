@@ -125,14 +125,13 @@ def prefetch_path(tree: Array, levels: Array, column: int) -> None:
 
 
 @inlined
-def find_at_most(tree: Array, levels: Array, bound: float, lowest: int) -> int:
+def find_at_most(tree: Array, levels: Array, bound: float) -> int:
     """Return a place in the first leaf whose LOW is at most the bound; one such must exist.
 
-    The place is that of a magnitude at most the bound, unless the leaf's LOW was stale. With
-    ``lowest`` = 1 the search stops a level short, and returns the leaf's number.
+    The place is that of a magnitude at most the bound, unless the leaf's LOW was stale.
     """
     node = 0
-    for level in range(len(levels) - 2, lowest - 1, -1):
+    for level in range(len(levels) - 2, -1, -1):
         lows = simd.load(tree, (levels[np.uint64(level)] + node) * NODE + LOW)
         node = node * WIDTH + (simd.first_at_most(lows, bound) & _LAST)
     return node
