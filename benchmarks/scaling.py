@@ -48,8 +48,10 @@ def threads_and_growth(quick: bool) -> Iterator[Line]:
         rows = load.rows(quick)
         runs, steps = (1 if quick else min(load.tile // 4, 64)), len(rows.y)
         seconds = functools.partial(_seconds, load, rows)
-        two = seconds(8 * runs, steps) / seconds(8 * runs, steps, 2)
-        yield f"{load.title}: speed of two threads over one", f"{two:.2f}×"
+        # In turns, so that a busy spell of the machine does not fall on one side alone.
+        turns = [[seconds(8 * runs, steps, n) for n in (1, 2)] for _ in range(1 if quick else 4)]
+        one, two = map(min, zip(*turns, strict=True))
+        yield f"{load.title}: speed of two threads over one", f"{one / two:.2f}×"
         base = seconds(2 * runs, steps)
         more = seconds(20 * runs, steps) / base, seconds(2 * runs, 10 * steps) / base
         yield (
