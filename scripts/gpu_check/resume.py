@@ -12,6 +12,7 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
+import torch
 
 from torchbudget.data import mnist
 from torchbudget.data.disk import data_root
@@ -51,21 +52,23 @@ def check(learner: str, root: Path, n_seeds: int, device: str, folder: Path) -> 
     data = {"source": "mnist", "root": str(root), "classes": [3, 5], "normalize": True}
     spec = {"seeds": n_seeds, "data": data, "learners": [{"name": learner, **LEARNERS[learner]}]}
     whole, broken = folder / f"{learner}-whole", folder / f"{learner}-broken"
-    victim = multiprocessing.get_context("spawn").Process(target=_die, args=(spec, broken, device))
+    # A spawned process has its own number of threads, on which a product's last bits depend.
+    flags = {"device": device, "threads": torch.get_num_threads()}
+    victim = multiprocessing.get_context("spawn").Process(target=_die, args=(spec, broken, flags))
     victim.start()
     victim.join()
     if victim.exitcode != -signal.SIGKILL or not any(broken.glob("work/*.checkpoint")):
         sys.exit(f"The {learner} sweep did not get as far as being killed with a checkpoint.")
     for out in (broken, whole):
-        n_runs = _sweep(spec, out, device)
+        n_runs = _sweep(spec, out, flags)
     for table in ("results.parquet", "curves.parquet"):
         tables = (pd.read_parquet(out / table) for out in (broken, whole))
         pd.testing.assert_frame_equal(*tables, check_exact=True)
     print(f"Killed and resumed, {n_runs:,} runs of {learner} wrote the same tables.")
 
 
-def _sweep(spec: dict[str, Any], out: Path, device: str) -> int:
-    return len(run_sweep(spec, out, device=device, memory="4GB", progress=False))
+def _sweep(spec: dict[str, Any], out: Path, flags: dict[str, Any]) -> int:
+    return len(run_sweep(spec, out, memory="4GB", progress=False, **flags))
 
 
 def _die(*arguments: Any) -> None:
