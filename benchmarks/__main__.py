@@ -1,6 +1,7 @@
 """Time each engine beside the alternatives. A full run on the CPU rewrites docs/performance.md."""
 
 import argparse
+import gc
 import os
 import platform
 import re
@@ -44,6 +45,7 @@ def main(arguments: list[str] | None = None) -> list[Timing]:
     if not loads:
         parser.error(f"--only matches none of: {'; '.join(load.title for load in WORKLOADS)}")
 
+    gc.freeze()  # spares the collection before each timing a walk over every imported module
     torch.set_num_threads(1)
     with threadpool_limits(1):
         rates, timings = measure.machine_rates(given.device, given.quick), []

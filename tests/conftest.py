@@ -11,6 +11,18 @@ settings.load_profile("quick")
 # Test processes share the cores; tests of threading set their own count.
 torch.set_num_threads(1)
 
+# One worker compiles the CPU kernels while the other takes what needs none of them.
+FIRST_FILES = [
+    "tests/contract/test_a_run_is_its_own.py",
+    "tests/gpu/test_interpreter.py",
+    "tests/gpu/test_compiled.py",
+    "tests/data/",
+]
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: [not item.nodeid.startswith(first) for first in FIRST_FILES])
+
 
 @pytest.fixture(scope="session")
 def data_file():
