@@ -121,6 +121,22 @@ def test_the_least_squares_family(name, given, d, density, form, backend):
     np.testing.assert_allclose(learner.weight[0].numpy(), ridge, atol=1e-9)
 
 
+@pytest.mark.parametrize(("name", "given"), LEAST_SQUARES, ids=str)
+def test_wide_rows_with_a_shared_direction_and_columns_of_zeros(name, given):
+    """As in images: the first sharpens screening, and the second shrink the updates of P."""
+    x, y = stream(400, 120)
+    x = np.pad(x + 0.1, ((0, 0), (37, 20)))
+    x[:, 60:75] = 0
+    x[300:, 0] = 0.5
+    given = {"warmup": 4, **given}
+    learner = getattr(tb, name)(177, form="primal", backend="cpu", seed=SEED, **given)
+    expected = literal_rls(name, x, y, **given)
+    assert_follows(learner, x, y, expected)
+    kept = x[expected[2]]
+    inverse = np.linalg.inv(kept.T @ kept + given.get("reg", 1) * np.eye(177))
+    np.testing.assert_allclose(learner.state_dict()["inverse"][0].numpy(), inverse, atol=1e-9)
+
+
 @pytest.mark.parametrize("backend", ["reference", "cpu"])
 @pytest.mark.parametrize(("n_classes", "d", "gamma"), [(2, 6, 0.7), (4, 6, 0.7), (4, 140, None)])
 @pytest.mark.parametrize(("name", "given"), [("SS", {"threshold": 0.03}), ("SOP", {})], ids=str)

@@ -42,6 +42,11 @@ def _margin(work: Work, s: Parts, index: int, head: int) -> float:
 
 
 @inlined
+def _slack(work: Work, index: int) -> float:
+    return deferred.slack(work.deferred, work.window.x, index) if work.defers else 0.0
+
+
+@inlined
 def _variance(work: Work, s: Parts, index: int) -> float:
     x, inverse = work.window.x[uint64(index)], work.inverse[uint64(s.run)]
     n = len(inverse)
@@ -68,12 +73,13 @@ def _look_ahead(work: Work, s: Parts, first: int) -> None:
         for head in range(len(work.guesses)):
             work.guesses[head] = _margin(work, s, index, head)
         foreseen[count] = index
+        bound = work.window.norm[index] * s.spread - _slack(work, index)
         count += protocol.may_need_variance(
-            s, work.window, index, index - first, work.guesses, work.variant
+            s, work.window, index, index - first, work.guesses, bound, work.variant
         )
         index += 1
     work.deferred.counters[PLANNED_TO] = index
-    deferred.prepare(work.deferred, work.inverse[s.run], work.window.x, count)
+    deferred.prepare(work.deferred, work.inverse[s.run], work.window.x, count, s.spread)
 
 
 @inlined
@@ -107,7 +113,7 @@ def _tighten_spread(s: Parts, inverse: Array) -> None:
     s.spread = min(s.spread, abs(trace) * protocol.SPREAD_MARGIN)
 
 
-_scan = protocol.make_scan(_margin, _variance, _store)
+_scan = protocol.make_scan(_margin, _variance, _store, _slack)
 
 
 @kernel
@@ -148,6 +154,7 @@ def _walk(
         group = scalars[: protocol.open_stream(scalars, runs, work.block, settings, state, record)]
         for s in group:
             _tighten_spread(s, state.inverse[s.run])
+        dense.clear(work.deferred.learnt)
         _walk_stream(work, group, scratch, state, record)
         for s in group:
             protocol.close_run(s, state)

@@ -5,9 +5,11 @@ it from one matrix product, which skips the columns where all of them are zero. 
 foreseen takes its own non-zeros through P.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
+from numba import uint64
 
 from torchbudget.engines import dense, simd
 from torchbudget.engines.host import Array, Parts, allocating, helper, inlined
@@ -17,6 +19,7 @@ MOST_FORESEEN = 60
 _FEWEST_TO_APPLY = 32  # waiting updates; fewer would leave the product bound by memory
 _MOST_WAITING = 96
 _PRODUCT_SPEED_UP = 4  # of a matrix product over Px row by row, an operation
+_LEAST_LEARNT, _SAFETY = 0.1, 0.99
 WAITING, PLANNED_TO = range(2)
 
 
@@ -27,6 +30,9 @@ class Deferred(NamedTuple):
     slot: Array  # [window]: a row's place in `products`, or -1
     products: Array  # [most foreseen, padded features]: XP
     packed: Array  # [features, most foreseen]: the columns of X that are not all zero
+    packed_updates: Array  # like U: minus its columns that are not all zero
+    learnt: Array  # [padded features]: a q with P ≤ spread·I − qqᵀ, which sharpens screening
+    counting: Array  # 0, 1, 2, ...
     columns: Array
     values: Array
     tile: Array
@@ -34,13 +40,19 @@ class Deferred(NamedTuple):
 
 @allocating
 def make_deferred(window_size: int, n: int) -> Deferred:
+    counting = np.empty(max(_MOST_WAITING, MOST_FORESEEN), np.int64)
+    for number in range(len(counting)):
+        counting[number] = number
     return Deferred(
         np.zeros(2, np.int64),
-        simd.aligned_zeros(_MOST_WAITING + 1, simd.padded(n)),  # a tile may read past a row
+        simd.aligned_zeros(_MOST_WAITING, simd.padded(n)),
         np.empty(MOST_FORESEEN, np.int64),
         np.empty(window_size, np.int64),
         simd.aligned_zeros(MOST_FORESEEN, simd.padded(n)),
         simd.aligned_zeros(n, MOST_FORESEEN),
+        simd.aligned_zeros(_MOST_WAITING + 1, simd.padded(n)),  # a tile may read past a row
+        simd.aligned_zeros(1, simd.padded(n))[0],
+        counting,
         np.empty(n, np.int64),
         np.empty(simd.padded(n)),
         simd.aligned_zeros(simd.TILE_ROWS + 1, simd.WIDTH),
@@ -54,39 +66,79 @@ def needs_plan(deferred: Deferred, index: int) -> bool:
 
 @helper
 def apply_updates(deferred: Deferred, inverse: Array) -> None:
-    waiting, deferred.counters[WAITING] = deferred.counters[WAITING], 0
-    for update in range(waiting):
-        deferred.columns[update] = update
-    updates, rows = deferred.updates, deferred.columns[:waiting]
-    dense.add_product(inverse, len(inverse), -1.0, updates, updates, rows, deferred.tile)
+    """Subtract UᵀU from P, except in the rows and the outer columns where it is zero."""
+    waiting = deferred.counting[: deferred.counters[WAITING]]
+    updates, packed, deferred.counters[WAITING] = deferred.updates, deferred.packed_updates, 0
+    used = _used_columns(deferred, updates, waiting)[0]
+    for update in waiting:
+        for place, column in enumerate(used):
+            packed[update, place] = -updates[update, uint64(column)]
+    if len(used):
+        span = used[0], used[-1] + 1
+        dense.add_product(inverse, used, span, packed, updates, waiting, deferred.tile)
 
 
 @helper
-def prepare(deferred: Deferred, inverse: Array, x: Array, count: int) -> None:
-    """Find Px for the first ``count`` foreseen rows, if a product is the cheaper way."""
-    if deferred.counters[WAITING] >= _FEWEST_TO_APPLY:
-        apply_updates(deferred, inverse)
-    n, users, foreseen = len(inverse), deferred.values, deferred.foreseen[:count]
+def _used_columns(deferred: Deferred, matrix: Array, rows: Array) -> tuple[Array, float]:
+    """Return the columns in which these rows are not all zero, and their non-zero cells' number."""
+    n, users = len(deferred.columns), deferred.values
     dense.clear(users)
-    for index in foreseen:
-        row = x[index]
+    for index in rows:
+        row = matrix[index]
         for column in range(n):
             users[column] += row[column] != 0
     n_used, n_cells = 0, 0.0
     for column in range(n):
         deferred.columns[n_used] = column
         n_used, n_cells = n_used + (users[column] > 0), n_cells + users[column]
+    return deferred.columns[:n_used], n_cells
+
+
+@helper
+def prepare(deferred: Deferred, inverse: Array, x: Array, count: int, spread: float) -> None:
+    """Find Px for the first ``count`` foreseen rows, if a product is the cheaper way."""
+    if deferred.counters[WAITING] >= _FEWEST_TO_APPLY:
+        apply_updates(deferred, inverse)
+    foreseen = deferred.foreseen[:count]
+    used, n_cells = _used_columns(deferred, x, foreseen)
     for index in range(len(deferred.slot)):
         deferred.slot[index] = -1
-    if n_cells * _PRODUCT_SPEED_UP <= n_used * max(count, simd.TILE_ROWS):
+    if n_cells * _PRODUCT_SPEED_UP <= len(used) * max(count, simd.TILE_ROWS):
         return
-    used = deferred.columns[:n_used]
     for slot, index in enumerate(foreseen):
         deferred.slot[index], row = slot, x[index]
         dense.clear(deferred.products[slot])
         for place, column in enumerate(used):
             simd.poke(deferred.packed, place * MOST_FORESEEN + slot, simd.peek(row, column))
-    dense.add_product(deferred.products, count, 1.0, deferred.packed, inverse, used, deferred.tile)
+    slots, span = deferred.counting[:count], (np.int64(0), len(inverse))
+    dense.add_product(deferred.products, slots, span, deferred.packed, inverse, used, deferred.tile)
+    _set_learnt(deferred, x, count, spread)
+
+
+@helper
+def _set_learnt(deferred: Deferred, x: Array, count: int, spread: float) -> None:
+    """Take q from the sum z of the foreseen rows, whose Pz is already paid for.
+
+    M = spread·I − P is positive semi-definite, so xᵀMx ≥ (xᵀMz)² / zᵀMz. P only falls, so the
+    bound holds for the rest of the run.
+    """
+    z, q, n = deferred.values, deferred.learnt, x.shape[1]
+    dense.clear(z)
+    dense.clear(q)
+    for slot in range(count):
+        dense.add_scaled(z, 0, 1.0, x, deferred.foreseen[slot] * n, n)
+        dense.add_scaled(q, 0, -1.0, deferred.products, slot * n, n)
+    dense.add_scaled(q, 0, spread, z, 0, n)
+    size = dense.dot(q, 0, z, 0, n)
+    # Where Mz is a small difference of large terms, rounding could make q too long.
+    is_sound = _LEAST_LEARNT * spread * dense.dot(z, 0, z, 0, n) < size < np.inf
+    for column in range(n):
+        q[column] = q[column] * _SAFETY / math.sqrt(size) if is_sound else 0.0
+
+
+@inlined
+def slack(deferred: Deferred, x: Array, index: int) -> float:
+    return dense.dot(x, index * x.shape[1], deferred.learnt, 0, x.shape[1]) ** 2
 
 
 @helper

@@ -164,7 +164,7 @@ def _set_steps(
 
 @inlined
 def may_need_variance(
-    s: Parts, window: Window, index: int, ahead: int, margins: Array, variant: Parts
+    s: Parts, window: Window, index: int, ahead: int, margins: Array, bound: float, variant: Parts
 ) -> bool:
     """Guess, from the present weights and no label, for the row that is ``ahead`` steps on."""
     rule, m, norm = variant.rule, _top_two(margins)[1], window.norm[index]
@@ -174,14 +174,22 @@ def may_need_variance(
         return True
     if variant.mistakes_only and _meets(rule, m, 0.0, norm, s.stored, level, coin):
         return False
-    return _meets(rule, m, norm * s.spread, norm, s.stored, level, coin)
+    return _meets(rule, m, bound, norm, s.stored, level, coin)
 
 
-def make_scan(margin_of: Any, variance_of: Any, store: Any) -> Callable[..., None]:
-    """Return the loop over a window for one form, whose three functions share a ``work`` tuple.
+@inlined
+def _no_slack(work: Parts, index: int) -> float:
+    return 0.0
+
+
+def make_scan(
+    margin_of: Any, variance_of: Any, store: Any, slack_of: Any = _no_slack
+) -> Callable[..., None]:
+    """Return the loop over a window for one form, whose functions share a ``work`` tuple.
 
     ``margin_of(work, s, index, head)`` is w·x. ``variance_of(work, s, index)`` is xᵀPx, and leaves
-    Px for ``store(work, s, index, margins, steps, variance)``.
+    Px for ``store(work, s, index, margins, steps, variance)``. xᵀPx is at least
+    ``slack_of(work, index)`` under spread·‖x‖².
     """
 
     @inlined
@@ -258,7 +266,9 @@ def make_scan(margin_of: Any, variance_of: Any, store: Any) -> Callable[..., Non
             meets = _meets(rule, m, 0.0, norm, s.stored, level, coin)
             can_pay = s.queried < s.max_labels
             unsure = mode <= ASK and (can_pay or variant.delayed) and counts and not meets
-            unsure = unsure and _meets(rule, m, norm * s.spread, norm, s.stored, level, coin)
+            if unsure:
+                bound = norm * s.spread - slack_of(work, index)
+                unsure = _meets(rule, m, bound, norm, s.stored, level, coin)
             mistake = mode != ASK and _is_mistake(margins, label)
             would_store = mode != ASK and (mistake or mode == TEACH or not variant.mistakes_only)
             asks = meets
