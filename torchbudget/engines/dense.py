@@ -3,6 +3,7 @@
 A vector is an array and the flat index at which it starts.
 """
 
+import numpy as np
 from numba import uint64
 
 from torchbudget.engines import simd
@@ -81,6 +82,13 @@ def subtract_projections(out: Array, matrix: Array, count: int, x: Array) -> Non
         add_scaled(out, 0, -dot(matrix, i * n, x, 0, n), matrix, i * n, n)
 
 
+@inlined
+def tiled(row: int, k: int, depth: int) -> int:
+    """Return a cell's place in the left factor of a product, where a tile's cells lie together."""
+    within = np.int64(uint64(row) % uint64(TILE_ROWS))
+    return (row - within) * depth + k * TILE_ROWS + within  # type: ignore[return-value]
+
+
 @helper
 def add_product(
     out: Array,
@@ -91,10 +99,10 @@ def add_product(
     b_rows: Array,
     spare: Array,
 ) -> None:
-    """Add ``aᵀ·b[b_rows]`` to ``out[out_rows]``, in the packs that cover this span of columns.
+    """Add ``a·b[b_rows]`` to ``out[out_rows]``, in the packs that cover this span of columns.
 
-    ``out`` is a pack wide or more. ``a`` is read a whole tile at a time, also past
-    ``len(out_rows)``. ``spare`` holds a tile and a pack.
+    ``out`` is a pack wide or more. ``a`` is ``tiled``, and is read a whole tile at a time, also
+    past ``len(out_rows)``. ``spare`` holds a tile and a pack.
     """
     n, n_rows = min(out.shape[1], b.shape[1]), len(out_rows)
     # The larger of the two matrices is walked a few rows at a time, and only once.
@@ -110,7 +118,7 @@ def add_product(
                     for k in range(shallow, deep):
                         at = b_rows[uint64(k)] * b.shape[1] + left
                         _prefetch_pack(b, at + WIDTH)
-                        tile = simd.add_outer(tile, a, k * a.shape[1] + i, load(b, at))
+                        tile = simd.add_outer(tile, a, i * len(b_rows) + k * TILE_ROWS, load(b, at))
                     simd.store_tile(spare, tile)
                     for row in range(min(TILE_ROWS, n_rows - i)):
                         at = out_rows[uint64(i + row)] * out.shape[1] + j

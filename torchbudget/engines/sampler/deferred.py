@@ -29,8 +29,7 @@ class Deferred(NamedTuple):
     foreseen: Array  # [most foreseen]: places in the window
     slot: Array  # [window]: a row's place in `products`, or -1
     products: Array  # [most foreseen, padded features]: XP
-    packed: Array  # [features, most foreseen]: the columns of X that are not all zero
-    packed_updates: Array  # like U: minus its columns that are not all zero
+    packed: Array  # the left factor of a product: X or −Uᵀ, less its columns of zeros
     learnt: Array  # [padded features]: a q with P ≤ spread·I − qqᵀ, which sharpens screening
     counting: Array  # 0, 1, 2, ...
     columns: Array
@@ -49,8 +48,7 @@ def make_deferred(window_size: int, n: int) -> Deferred:
         np.empty(MOST_FORESEEN, np.int64),
         np.empty(window_size, np.int64),
         simd.aligned_zeros(MOST_FORESEEN, simd.padded(n)),
-        simd.aligned_zeros(n, MOST_FORESEEN),
-        simd.aligned_zeros(_MOST_WAITING + 1, simd.padded(n)),  # a tile may read past a row
+        simd.aligned_zeros(n + simd.TILE_ROWS, _MOST_WAITING),
         simd.aligned_zeros(1, simd.padded(n))[0],
         counting,
         np.empty(n, np.int64),
@@ -68,11 +66,12 @@ def needs_plan(deferred: Deferred, index: int) -> bool:
 def apply_updates(deferred: Deferred, inverse: Array) -> None:
     """Subtract UᵀU from P, except in the rows and the outer columns where it is zero."""
     waiting = deferred.counting[: deferred.counters[WAITING]]
-    updates, packed, deferred.counters[WAITING] = deferred.updates, deferred.packed_updates, 0
+    updates, packed, deferred.counters[WAITING] = deferred.updates, deferred.packed, 0
     used = _used_columns(deferred, updates, waiting)[0]
     for update in waiting:
         for place, column in enumerate(used):
-            packed[update, place] = -updates[update, uint64(column)]
+            at = dense.tiled(place, update, len(waiting))
+            simd.poke(packed, at, -updates[update, uint64(column)])
     if len(used):
         span = used[0], used[-1] + 1
         dense.add_product(inverse, used, span, packed, updates, waiting, deferred.tile)
@@ -109,7 +108,7 @@ def prepare(deferred: Deferred, inverse: Array, x: Array, count: int, spread: fl
         deferred.slot[index], row = slot, x[index]
         dense.clear(deferred.products[slot])
         for place, column in enumerate(used):
-            simd.poke(deferred.packed, place * MOST_FORESEEN + slot, simd.peek(row, column))
+            simd.poke(deferred.packed, dense.tiled(slot, place, len(used)), simd.peek(row, column))
     slots, span = deferred.counting[:count], (np.int64(0), len(inverse))
     dense.add_product(deferred.products, slots, span, deferred.packed, inverse, used, deferred.tile)
     _set_learnt(deferred, x, count, spread)
