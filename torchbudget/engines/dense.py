@@ -10,8 +10,6 @@ from torchbudget.engines import simd
 from torchbudget.engines.host import Array, helper, inlined
 from torchbudget.engines.simd import TILE_ROWS, WIDTH, load, load_up_to, multiply_add, store_up_to
 
-_DEPTH_IN_CACHE = 32
-
 
 @inlined
 def clear(padded: Array) -> None:
@@ -97,34 +95,33 @@ def add_product(
     a: Array,
     b: Array,
     b_rows: Array,
+    depth: int,
     spare: Array,
 ) -> None:
     """Add ``a·b[b_rows]`` to ``out[out_rows]``, in the packs that cover this span of columns.
 
     ``out`` is a pack wide or more. ``a`` is ``tiled``, and is read a whole tile at a time, also
-    past ``len(out_rows)``. ``spare`` holds a tile and a pack.
+    past ``len(out_rows)``. ``b`` is walked ``depth`` rows at a time. ``spare`` holds a tile and a
+    pack.
     """
     n, n_rows = min(out.shape[1], b.shape[1]), len(out_rows)
-    # The larger of the two matrices is walked a few rows at a time, and only once.
-    height, depth = (TILE_ROWS, len(b_rows)) if len(out) > len(b) else (n_rows, _DEPTH_IN_CACHE)
-    n_slices = (len(b_rows) - 1) // max(depth, 1) + 1
-    for top in range(0, n_rows, height):
-        for part in range(n_slices):
-            shallow, deep = len(b_rows) * part // n_slices, len(b_rows) * (part + 1) // n_slices
-            for j in range(span[0] & -WIDTH, span[1], WIDTH):
-                left = min(j, n - WIDTH)  # the last pack overlaps the one before
-                for i in range(top, min(top + height, n_rows), TILE_ROWS):
-                    tile = simd.tile_of(simd.splat(0.0))
-                    for k in range(shallow, deep):
-                        at = b_rows[uint64(k)] * b.shape[1] + left
-                        _prefetch_pack(b, at + WIDTH)
-                        tile = simd.add_outer(tile, a, i * len(b_rows) + k * TILE_ROWS, load(b, at))
-                    simd.store_tile(spare, tile)
-                    for row in range(min(TILE_ROWS, n_rows - i)):
-                        at = out_rows[uint64(i + row)] * out.shape[1] + j
-                        _prefetch_pack(out, at + WIDTH)
-                        new, old = load(spare, row * WIDTH + j - left), load_up_to(out, at, n - j)
-                        store_up_to(out, at, n - j, multiply_add(new, 1.0, old))
+    n_slices = (len(b_rows) - 1) // depth + 1
+    for part in range(n_slices):
+        shallow, deep = len(b_rows) * part // n_slices, len(b_rows) * (part + 1) // n_slices
+        for j in range(span[0] & -WIDTH, span[1], WIDTH):
+            left = min(j, n - WIDTH)  # the last pack overlaps the one before
+            for i in range(0, n_rows, TILE_ROWS):
+                tile = simd.tile_of(simd.splat(0.0))
+                for k in range(shallow, deep):
+                    at = b_rows[uint64(k)] * b.shape[1] + left
+                    _prefetch_pack(b, at + WIDTH)
+                    tile = simd.add_outer(tile, a, i * len(b_rows) + k * TILE_ROWS, load(b, at))
+                simd.store_tile(spare, tile)
+                for row in range(min(TILE_ROWS, n_rows - i)):
+                    at = out_rows[uint64(i + row)] * out.shape[1] + j
+                    _prefetch_pack(out, at + WIDTH)
+                    new, old = load(spare, row * WIDTH + j - left), load_up_to(out, at, n - j)
+                    store_up_to(out, at, n - j, multiply_add(new, 1.0, old))
 
 
 @inlined

@@ -18,6 +18,7 @@ from torchbudget.engines.sampler.window import Window, non_zeros
 MOST_FORESEEN = 60
 _FEWEST_TO_APPLY = 32  # waiting updates; fewer would leave the product bound by memory
 _MOST_WAITING = 96
+_DEPTH_IN_CACHE = 32  # rows of P that a product reads together
 _PRODUCT_SPEED_UP = 4  # of a matrix product over Px row by row, an operation
 _LEAST_LEARNT, _SAFETY = 0.1, 0.99
 WAITING, PLANNED_TO = range(2)
@@ -39,18 +40,15 @@ class Deferred(NamedTuple):
 
 @allocating
 def make_deferred(window_size: int, n: int) -> Deferred:
-    counting = np.empty(max(_MOST_WAITING, MOST_FORESEEN), np.int64)
-    for number in range(len(counting)):
-        counting[number] = number
     return Deferred(
         np.zeros(2, np.int64),
         simd.aligned_zeros(_MOST_WAITING, simd.padded(n)),
         np.empty(MOST_FORESEEN, np.int64),
         np.empty(window_size, np.int64),
         simd.aligned_zeros(MOST_FORESEEN, simd.padded(n)),
-        simd.aligned_zeros(n + simd.TILE_ROWS, _MOST_WAITING),
+        simd.aligned_zeros(1, (n + simd.TILE_ROWS) * _MOST_WAITING)[0],
         simd.aligned_zeros(1, simd.padded(n))[0],
-        counting,
+        np.arange(max(_MOST_WAITING, MOST_FORESEEN)),
         np.empty(n, np.int64),
         np.empty(simd.padded(n)),
         simd.aligned_zeros(simd.TILE_ROWS + 1, simd.WIDTH),
@@ -72,9 +70,12 @@ def apply_updates(deferred: Deferred, inverse: Array) -> None:
         for place, column in enumerate(used):
             at = dense.tiled(place, update, len(waiting))
             simd.poke(packed, at, -updates[update, uint64(column)])
-    if len(used):
+    for top in range(0, len(used), simd.TILE_ROWS):  # so that P is walked once, along its rows
+        rows, factor = used[top : top + simd.TILE_ROWS], packed[top * len(waiting) :]
         span = used[0], used[-1] + 1
-        dense.add_product(inverse, used, span, packed, updates, waiting, deferred.tile)
+        dense.add_product(
+            inverse, rows, span, factor, updates, waiting, len(waiting), deferred.tile
+        )
 
 
 @helper
@@ -110,7 +111,16 @@ def prepare(deferred: Deferred, inverse: Array, x: Array, count: int, spread: fl
         for place, column in enumerate(used):
             simd.poke(deferred.packed, dense.tiled(slot, place, len(used)), simd.peek(row, column))
     slots, span = deferred.counting[:count], (np.int64(0), len(inverse))
-    dense.add_product(deferred.products, slots, span, deferred.packed, inverse, used, deferred.tile)
+    dense.add_product(
+        deferred.products,
+        slots,
+        span,
+        deferred.packed,
+        inverse,
+        used,
+        _DEPTH_IN_CACHE,
+        deferred.tile,
+    )
     _set_learnt(deferred, x, count, spread)
 
 
