@@ -73,9 +73,9 @@ def sweep(
     progress: Progress = True,
 ) -> None:
     """Run a spec and print its best settings. The same command resumes."""
-    from torchbudget.sweep import estimate, workers
-    from torchbudget.sweep.run import Sweep
-    from torchbudget.sweep.tables import summarise
+    from torchbudget.sweep.results.tables import summarise
+    from torchbudget.sweep.running import estimate, workers
+    from torchbudget.sweep.running.run import Sweep
 
     job = Sweep(spec, out, device=device, threads=threads, memory=memory, shard=shard)
     if dry_run:
@@ -99,7 +99,7 @@ def sweep(
 @app.command()
 def status(directory: SweepDirectory) -> None:
     """Show how far a sweep has come."""
-    from torchbudget.sweep.status import status_text
+    from torchbudget.sweep.results.status import status_text
 
     print(status_text(directory))
 
@@ -126,8 +126,8 @@ def reproduce(
 ) -> None:
     """Run a published experiment, and write its figures and tables. The same command resumes."""
     from torchbudget import experiments
-    from torchbudget.sweep import estimate
-    from torchbudget.sweep.run import Sweep
+    from torchbudget.sweep.running import estimate
+    from torchbudget.sweep.running.run import Sweep
 
     options: dict[str, Any] = {"device": device, "threads": threads, "memory": memory}
     if dry_run:
@@ -153,7 +153,7 @@ def init(
     ] = None,
 ) -> None:
     """Write a commented starter spec for your own table."""
-    from torchbudget.data.starter import starter_spec
+    from torchbudget.data.files.starter import starter_spec
 
     out = out or Path(f"{data.name.lstrip('.').partition('.')[0]}.toml")
     if out.exists():
@@ -181,7 +181,7 @@ def _stop(number: int, _: FrameType | None) -> None:
 
 
 def _best_text(summary: "SweepTables") -> str:
-    from torchbudget.data.reading import printable
+    from torchbudget.data.files.reading import printable
     from torchbudget.sweep import best_settings
 
     best = best_settings(summary)

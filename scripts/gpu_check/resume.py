@@ -14,12 +14,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from torchbudget.data import mnist
+from torchbudget.data.builtin import mnist
 from torchbudget.data.disk import data_root
 from torchbudget.data.source import DataError
 from torchbudget.sweep import run_sweep
-from torchbudget.sweep.batch import Batch
-from torchbudget.sweep.tile import TileRun
+from torchbudget.sweep.running.batch import Batch
+from torchbudget.sweep.running.tile import TileRun
 
 LEARNERS: dict[str, dict[str, object]] = {
     "aer": {"k": [2, 4, 8], "radius": [4, 16, 64], "lam": [0.1, 1]},

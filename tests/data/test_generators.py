@@ -5,7 +5,8 @@ import pytest
 import torch
 from scipy import stats
 
-from torchbudget.data import draws, load
+from torchbudget.data import load
+from torchbudget.data.generators import draws
 
 GENERATED = ["tsybakov", "hidden-attribute", "dense-mean", "sparse-mean"]
 every_generator = pytest.mark.parametrize("source", GENERATED)

@@ -10,8 +10,8 @@ from sklearn.datasets import load_digits
 from torchvision import datasets
 
 from torchbudget.data import SOURCES, DataError, load
+from torchbudget.data.builtin.mnist import FILES
 from torchbudget.data.disk import data_root
-from torchbudget.data.mnist import FILES
 
 
 def rows_of(*parts):

@@ -8,7 +8,7 @@ from torchbudget.experiments import NAMES, attribute_limits, low_noise, newswire
 from torchbudget.experiments.aer_preprocessing import VARIANTS, compare
 from torchbudget.experiments.study import chosen_on_validation
 from torchbudget.sweep import SweepError, read_sweep
-from torchbudget.sweep.spec import read_spec
+from torchbudget.sweep.spec.parsing import read_spec
 
 
 def quick(name, folder):

@@ -8,7 +8,7 @@ import pytest
 
 from torchbudget import cli
 from torchbudget.sweep import run_sweep
-from torchbudget.sweep.batch import Batch
+from torchbudget.sweep.running.batch import Batch
 
 
 @pytest.fixture(autouse=True)

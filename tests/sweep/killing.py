@@ -11,7 +11,8 @@ from pathlib import Path
 
 import torch
 
-from torchbudget.sweep import run_sweep, tile
+from torchbudget.sweep import run_sweep
+from torchbudget.sweep.running import tile
 
 SPEC = {
     "seeds": 12,

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from torchbudget.sweep import read_sweep
-from torchbudget.sweep.spec import read_spec
+from torchbudget.sweep.spec.parsing import read_spec
 
 
 @pytest.fixture

@@ -11,9 +11,10 @@ import pandas as pd
 import pytest
 import torch
 
-from torchbudget.sweep import SweepError, read_sweep, tile
-from torchbudget.sweep.batch import Batch
-from torchbudget.sweep.files import Bundle, DamagedError, read_bundle, write_bundle
+from torchbudget.sweep import SweepError, read_sweep
+from torchbudget.sweep.running import tile
+from torchbudget.sweep.running.batch import Batch
+from torchbudget.sweep.storage.files import Bundle, DamagedError, read_bundle, write_bundle
 
 
 @pytest.fixture

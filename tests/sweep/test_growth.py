@@ -5,10 +5,11 @@ import pandas as pd
 import pytest
 
 from torchbudget.data import SOURCES
-from torchbudget.data.digits import Digits
+from torchbudget.data.builtin.digits import Digits
 from torchbudget.registry import Key
-from torchbudget.sweep import SweepError, load_run, read_sweep, settings
-from torchbudget.sweep import grid as grids
+from torchbudget.sweep import SweepError, load_run, read_sweep
+from torchbudget.sweep.spec import grid as grids
+from torchbudget.sweep.spec import settings
 
 FORMAT_1 = Path(__file__).with_name("format-1")
 
@@ -61,7 +62,7 @@ def test_keys_that_a_later_release_adds_leave_runs_as_they_were(
 
     sweep(spec)
     path = Path("out/grid.safetensors")
-    from torchbudget.sweep.files import read_bundle
+    from torchbudget.sweep.storage.files import read_bundle
 
     keys_of = settings.keys_of
     later = lambda name: keys_of(name) | {"momentum": Key(0.5, True)} if name == "aer" else {}  # noqa: E731

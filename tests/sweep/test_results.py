@@ -10,7 +10,7 @@ from pytest import approx  # noqa: PT013
 
 import torchbudget as tb
 from torchbudget.sweep import SweepError, best_settings, load_run, read_sweep
-from torchbudget.sweep.streams import permutation
+from torchbudget.sweep.running.streams import permutation
 
 
 def scores(learner, x, y):

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from torchbudget.data.synthetic import LinearGenerator
+from torchbudget.data.generators.synthetic import LinearGenerator
 from torchbudget.sweep import SweepError, read_sweep
-from torchbudget.sweep.plan import cut
-from torchbudget.sweep.run import Sweep
-from torchbudget.sweep.tables import open_sweep
+from torchbudget.sweep.results.tables import open_sweep
+from torchbudget.sweep.running.plan import cut
+from torchbudget.sweep.running.run import Sweep
 
 
 def planned(spec, **resources):

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 from torchbudget.sweep import SweepError, read_sweep
-from torchbudget.sweep.spec import read_spec
-from torchbudget.sweep.status import status_text
+from torchbudget.sweep.results.status import status_text
+from torchbudget.sweep.spec.parsing import read_spec
 
 SPEC = {
     "seeds": 2,
@@ -23,7 +23,7 @@ SPEC = {
 WORKER = """
 import os, runpy, signal, sys, time
 from pathlib import Path
-from torchbudget.sweep import tile
+from torchbudget.sweep.running import tile
 
 save, dies = tile.TileRun._save, sys.argv.pop(1) == "die"
 

@@ -11,7 +11,7 @@ from torchbudget.attributes.prices import MONEY, check_prices, rounding_slack
 from torchbudget.attributes.solved import SolvedLearner
 from torchbudget.engines.block import Block
 from torchbudget.engines.moments import parts
-from torchbudget.engines.moments.solvers import plan
+from torchbudget.engines.moments.solvers import phases
 from torchbudget.engines.moments.solvers.columns import Sums
 from torchbudget.inputs import quick_view
 from torchbudget.settings import STREAM_LENGTH, Domain, PerRun, SettingError
@@ -79,14 +79,14 @@ class AdaptiveMoments(SolvedLearner):
         self._add_state("landmarks", d, 3)
         self._add_state("column_sums", d, parts.COLUMN_SUMS)
         self._add_state("pair_sums", n_slots * (n_slots - 1) // 2, parts.PAIR_SUMS)
-        plan.start(*self._engine_arguments())
+        phases.start(*self._engine_arguments())
 
     def _advance(self, block: Block, fault: Tensor, trace: bool) -> AttributeTrace | None:
         settings, state = self._engine_arguments()
         record = self._record(settings, fault, block.n_steps if trace else 0)
         while block.y.numel() and record.position.min() < block.n_steps:
             parts.ENGINE(self.backend, block, settings, state, record, parts.Variant(peek=0))
-            plan.renew(settings, state, self.n_examples)
+            phases.renew(settings, state, self.n_examples)
         if not trace:
             return None
         return AttributeTrace(block.y.new_full(record.columns.shape[:2], torch.nan), record.columns)
@@ -110,7 +110,7 @@ class AdaptiveMoments(SolvedLearner):
             position[0] = 0
             learn()
             if seen[0] == phase_end[0]:
-                plan.renew(settings, state, self.n_examples)
+                phases.renew(settings, state, self.n_examples)
 
         return wanted, step
 

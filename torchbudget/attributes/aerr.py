@@ -1,6 +1,6 @@
 """AERR (Hazan and Koren, 2012) and its two-phase form (Kukliansky and Shamir, 2015)."""
 
-from torchbudget.attributes.importance import SinglePhaseLearner, TwoPhaseLearner
+from torchbudget.attributes.step_size import SinglePhaseLearner, TwoPhaseLearner
 from torchbudget.engines import gradient
 
 

@@ -4,15 +4,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from torchbudget.data.digits import Digits
-from torchbudget.data.file import File
-from torchbudget.data.limits import DenseMean, HiddenAttribute, SparseMean
-from torchbudget.data.mnist import MNIST
-from torchbudget.data.rcv1 import RCV1
-from torchbudget.data.reuters import Reuters21578
+from torchbudget.data.builtin.digits import Digits
+from torchbudget.data.builtin.mnist import MNIST
+from torchbudget.data.builtin.rcv1 import RCV1
+from torchbudget.data.builtin.reuters import Reuters21578
+from torchbudget.data.builtin.vision import Torchvision
+from torchbudget.data.files.file import File
+from torchbudget.data.generators.lower_bounds import DenseMean, HiddenAttribute, SparseMean
+from torchbudget.data.generators.tsybakov import Tsybakov
 from torchbudget.data.source import DataError, Dataset, Generator, Source
-from torchbudget.data.tsybakov import Tsybakov
-from torchbudget.data.vision import Torchvision
 
 __all__ = ["SOURCES", "DataError", "Dataset", "Generator", "load"]
 

@@ -8,7 +8,7 @@ from torchbudget.experiments import attribute_limits, low_noise, mnist_pairs, ne
 from torchbudget.experiments.study import Spec, Study, Sweep
 from torchbudget.report.page import Page
 from torchbudget.sweep import SweepError, read_sweep, run_sweep
-from torchbudget.sweep.workers import is_leader
+from torchbudget.sweep.running.workers import is_leader
 
 __all__ = ["NAMES", "reproduce", "sweeps"]
 

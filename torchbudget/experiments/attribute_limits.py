@@ -7,7 +7,7 @@ import pandas as pd
 from torch import nn
 
 from torchbudget import BestSubset, data, theory
-from torchbudget.data.limits import MeanRows
+from torchbudget.data.generators.lower_bounds import MeanRows
 from torchbudget.experiments.study import Spec, Sweep, log_steps
 from torchbudget.report import drawing
 from torchbudget.report.page import Page

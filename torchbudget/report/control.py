@@ -12,7 +12,7 @@ from torchbudget.report.page import Page
 from torchbudget.report.ranking import LABELS, Ranking, rank
 from torchbudget.report.summary import CONTROL_NAME, matching
 from torchbudget.sweep import SweepError, SweepTables, read_sweep, run_sweep
-from torchbudget.sweep.tables import open_sweep
+from torchbudget.sweep.results.tables import open_sweep
 
 MOST_OPERATIONS = 3e10  # some tens of seconds
 _OPERATIONS_A_RUN = 2e7

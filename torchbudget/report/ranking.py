@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from torchbudget.report.summary import has, over_seeds, varying
-from torchbudget.sweep.batch import is_sampler
+from torchbudget.sweep.running.batch import is_sampler
 
 # These set how much a run pays. A setting that pays more is not thereby a better one.
 _LABEL_BUDGETS = ("rate", "max_labels")

@@ -1,0 +1,1 @@
+"""Streams that are drawn as they are needed."""

@@ -1,0 +1,1 @@
+"""Reading what a sweep has stored: tables, rankings and single runs."""

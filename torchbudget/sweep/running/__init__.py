@@ -1,0 +1,1 @@
+"""Computing runs: machines, plans, tiles, batches and scores."""

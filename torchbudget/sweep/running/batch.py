@@ -1,0 +1,209 @@
+"""One learner object, with its streams and the scores of its runs so far."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchbudget.data.source import Generator
+from torchbudget.labels import OneVsRest
+from torchbudget.labels.base import Sampler
+from torchbudget.learner import Learner
+from torchbudget.registry import learner_classes, learner_keys
+from torchbudget.sweep.running.scores import errors, regret
+from torchbudget.sweep.running.streams import (
+    GeneratedStreams,
+    Loader,
+    Shape,
+    StoredStreams,
+    Streams,
+)
+from torchbudget.sweep.spec.grid import Grid
+from torchbudget.sweep.spec.settings import Settings
+
+STATUSES = ("ok", "diverged", "stalled", "dropped")
+_FIRST_POINT = 10
+_WIDEST_CURVE = 1000  # the last point over the first
+
+
+def is_sampler(name: str) -> bool:
+    return issubclass(learner_classes()[name], Sampler)
+
+
+def build(
+    settings: Settings, seeds: np.ndarray, lengths: np.ndarray, shape: Shape, device: torch.device
+) -> Any:
+    """Return a learner, or a OneVsRest, with one run for each of the settings."""
+    cls: Any = learner_classes()[settings.levels["learner"][0]]
+    keys: dict[str, Any] = {
+        key: values[0] if len(values) == 1 else [values[i] for i in settings.column(key).tolist()]
+        for key, values in settings.levels.items()
+        if key != "learner"
+    }
+    if "n_examples" in learner_keys(cls):
+        caps, reads = (np.array(keys.get(key), float) for key in ("max_attributes", "k"))
+        keys["n_examples"] = np.fmin(lengths, caps // reads).clip(1).astype(np.int64)
+    learner: Any = cls(shape.n_features, **keys, seed=seeds, device=device)
+    return OneVsRest(learner, shape.n_classes) if shape.n_classes > 2 else learner
+
+
+def inner(module: Any) -> Learner:
+    return module.sampler if isinstance(module, OneVsRest) else module
+
+
+def curve_steps(curve: int | list[int], n_rows: int) -> np.ndarray:
+    """Return the steps, before the end, at which runs on this many rows are scored."""
+    if isinstance(curve, list):
+        return np.array(curve)
+    first = min(max(_FIRST_POINT, n_rows / _WIDEST_CURVE), n_rows)
+    return np.unique(np.geomspace(first, n_rows, curve)[:-1].round().astype(np.int64))
+
+
+class Batch:
+    """Runs of one task that differ only in per-run parameters, seed and split."""
+
+    def __init__(
+        self, grid: Grid, load: Loader, runs: np.ndarray, divisor: int, device: torch.device
+    ) -> None:
+        places = grid.places(runs)
+        task, settings = int(places.task[0]), grid.settings.take(places.setting)
+        self.seeds = grid.seeds[places.seed]
+        splits = [grid.splits[index] for index in places.split.tolist()]
+        self._is_sampler = is_sampler(settings.levels["learner"][0])
+        self._is_priced = any(settings.levels.get("prices", ()))
+        loaded: dict[int, Any] = {
+            seed: load(task, seed, self._is_sampler) for seed in dict.fromkeys(self.seeds.tolist())
+        }
+        data = loaded[int(self.seeds[0])]
+        self._shape = Shape.of(load.sources[task], data)
+        self._streams: Streams = (
+            GeneratedStreams(data, self.seeds, splits[0].share, device)
+            if isinstance(data, Generator)
+            else StoredStreams([loaded[s] for s in self.seeds.tolist()], self.seeds, splits, device)
+        )
+        self.module = build(settings, self.seeds, self._streams.lengths, self._shape, device)
+        self.learner = inner(self.module)
+        self._ends = np.maximum(self._streams.lengths // divisor, 1)
+        self._streams.end_at(self._ends)
+        self._is_fold = np.array([split.n_folds > 0 for split in splits])
+        self.n_steps, self.step = int(self._ends.max()), 0
+        early = curve_steps(grid.curve, self._shape.n_rows)
+        self.stops = [*early[early < self._ends[~self._is_fold].max(initial=0)].tolist()]
+        self.stops.append(self.n_steps)
+        self.kernel_seconds = 0.0
+        self._scores: dict[str, np.ndarray] = {}  # [runs, stops] each; NaN where not scored
+        self._regret = torch.zeros(len(runs), dtype=torch.float64, device=device)
+        self._has_regret = False
+
+    @property
+    def run_steps(self) -> int:
+        return int(np.minimum(self._ends, self.step).sum())
+
+    def advance(self, block_steps: int, scored: bool = True) -> None:
+        """Learn up to the next multiple of ``block_steps``, or the next point of the curve."""
+        point = int(np.searchsorted(self.stops, self.step, side="right"))
+        stop = min(self.stops[point], (self.step // block_steps + 1) * block_steps)
+        block = self._streams.block(self.step, stop)
+        best = None
+        if scored and self._is_sampler and isinstance(self._streams, GeneratedStreams):
+            best = self._streams.generator.best_margin(self._streams.seeds, block["x"])
+        started = time.perf_counter()
+        trace = self.module.learn(**block, trace=best is not None)
+        self.kernel_seconds += time.perf_counter() - started
+        if best is not None:
+            self._regret += regret(trace.margin, best, block["stream"])
+            self._has_regret = True
+        self.step = stop
+        if scored and stop == self.stops[point]:
+            self.score(point)
+
+    def score(self, point: int) -> None:
+        is_last = point == len(self.stops) - 1
+        due = is_last | ((self.step < self._ends) & ~self._is_fold)
+        chosen = np.flatnonzero(due)
+        module = self.module if due.all() else self.module.select(torch.from_numpy(chosen))
+        for name, values in self._measures(module, due):
+            if name not in self._scores:
+                self._scores[name] = np.full((len(due), len(self.stops)), np.nan)
+            self._scores[name][chosen, point] = values
+
+    def points(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """Return each measure at every point, run after run, and each run's number of points."""
+        scored = ~np.isnan(self._scores["step"])
+        return {name: values[scored] for name, values in self._scores.items()}, scored.sum(1)
+
+    def weights(self) -> dict[str, np.ndarray]:
+        if (linear := _linear(self.learner)) is None:
+            return {}
+        weight, bias = (part.to(self.learner.dtype).cpu().numpy() for part in linear)
+        return {"weight": weight, "bias": bias}
+
+    def state(self) -> dict[str, np.ndarray]:
+        """Return views of everything that ``restore`` needs."""
+        tensors = self.learner.state_dict(keep_vars=True)
+        return (
+            {f"learner.{name}": tensor.cpu().numpy() for name, tensor in tensors.items()}
+            | {f"score.{name}": values for name, values in self._scores.items()}
+            | {"step": np.array(self.step), "regret": self._regret.cpu().numpy()}
+        )
+
+    def restore(self, state: dict[str, np.ndarray]) -> None:
+        tensors = {name: torch.from_numpy(a) for name, a in within(state, "learner.").items()}
+        self.learner.load_state_dict(tensors)
+        self._scores, self.step = within(state, "score."), int(state["step"])
+        self._regret.copy_(torch.from_numpy(state["regret"]))
+
+    def _measures(self, module: Any, due: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+        learner: Any = inner(module)
+        linear, seen = _linear(learner), learner.examples_seen
+        found = {"examples_seen": seen}
+        if self._is_sampler:
+            found |= {
+                "attributes_read": seen * self._shape.n_features,
+                "labels_queried": learner.labels_queried,
+                "examples_stored": learner.examples_stored,
+                "online_error": learner.online_mistakes.double() / seen,
+                "online_f1": learner.online_f1,
+            }
+        else:
+            found |= {"attributes_read": learner.attributes_read, "labels_queried": seen}
+        if self._is_priced:
+            found["cost"] = learner.cost
+        if self._has_regret:
+            found["regret"] = self._regret
+        if linear and isinstance(self._streams, GeneratedStreams):
+            risk = self._streams.generator.risk(self.seeds.tolist(), *linear)
+            found |= {} if risk is None else {"risk": risk}
+        status = np.array([STATUSES.index(status) for status in learner.status])
+        before = np.concatenate([[0], due.cumsum()])  # turns a span of the batch into one of module
+        for name, holdouts, wanted in (
+            ("test", self._streams.tests(), ~self._is_fold[due]),
+            ("validation", self._streams.validations(due), np.ones(len(status), bool)),
+        ):
+            scores = np.full((2, len(status)), np.nan)
+            for holdout in holdouts:
+                first, stop = before[[holdout.runs.start, holdout.runs.stop]]
+                if len(runs := first + np.flatnonzero(wanted[first:stop])):
+                    scores[:, runs] = errors(module, linear, torch.from_numpy(runs), holdout)
+                    status[runs[~np.isfinite(scores[0, runs])]] = STATUSES.index("diverged")
+            if not np.isnan(scores[1]).all():
+                yield f"{name}_mse", scores[0]
+                if self._shape.n_classes:
+                    yield f"{name}_error", scores[1]
+        yield from ((name, values.cpu().numpy()) for name, values in found.items())
+        yield "step", np.minimum(self._ends[due], self.step)
+        yield "status", status
+
+
+def within(arrays: dict[str, np.ndarray], prefix: str) -> dict[str, np.ndarray]:
+    return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
+
+
+def _linear(learner: Learner) -> tuple[Tensor, Tensor] | None:
+    try:
+        return learner._linear()
+    except AttributeError:  # a kernel learner has no weights
+        return None

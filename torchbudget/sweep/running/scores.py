@@ -1,0 +1,63 @@
+"""Score many runs at once. Comparisons write floats in place, which halves torch's passes."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchbudget.sweep.running.streams import Holdout
+
+_CELLS_IN_CACHE = 2**16
+_MOST_CELLS = 2**20
+_CELLS_ON_A_CARD = 2**24
+
+
+def errors(
+    module: Any, linear: tuple[Tensor, Tensor] | None, runs: Tensor, holdout: Holdout
+) -> np.ndarray:
+    """Return these runs' mean squared error and share of wrong classes, [2, runs]."""
+    x = holdout.x.to(torch.promote_types(holdout.x.dtype, module.dtype))
+    (n_rows, n_features), n_heads = x.shape, getattr(module, "n_classes", 1)
+    # Wide rows need many runs at a time for a fast product; narrow ones are bound by the cache.
+    n_cells = min(_CELLS_IN_CACHE * max(n_features // 16, 1), _MOST_CELLS)
+    n_cells = _CELLS_ON_A_CARD if x.is_cuda else n_cells
+    found = []
+    for some in runs.to(x.device).split(max(n_cells // (n_rows * n_heads), 1)):
+        if linear is None:
+            margins = (module if len(some) == module.n_runs else module.select(some))(x)
+            margins = margins.movedim(0, -1)
+        else:
+            weight, bias = (part.index_select(0, some).to(x.dtype) for part in linear)
+            flat = weight.flatten(0, -2)
+            product = flat @ x.T if x.layout == torch.strided else (x @ flat.T).T
+            margins = product.unflatten(0, bias.shape).add_(bias[..., None])
+        found.append((_one_head if n_heads == 1 else _several_heads)(margins, holdout.y))
+    squared, wrong = (torch.cat(parts).double() for parts in zip(*found, strict=True))
+    return (torch.stack([squared / n_heads, wrong]) / n_rows).cpu().numpy()
+
+
+def regret(margin: Tensor, best: Tensor, stream: Tensor) -> Tensor:
+    """Return the sum of ``|best|`` [seeds, steps] where a margin [runs, steps] has another sign.
+
+    The runs of a seed are side by side. ``margin`` is overwritten.
+    """
+    if (stream.bincount() * len(best) != len(stream)).any():
+        best = best[stream]
+    predicted = margin.gt_(0).unflatten(0, (len(best), -1))
+    overshoot = predicted.sub_(best.clone().gt_(0)[:, None])
+    return -(overshoot @ best[:, :, None]).flatten()
+
+
+def _one_head(margins: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    y = y.to(margins.dtype)
+    predicted = torch.gt(margins, 0, out=torch.empty_like(margins))
+    # Predicting +1 mends a mistake on a +1 row and makes one on a -1 row.
+    wrong = (y > 0).sum() - predicted @ y
+    return margins.sub_(y).square_().sum(1), wrong
+
+
+def _several_heads(margins: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    classes = torch.arange(margins.shape[1], device=y.device)[:, None]
+    wrong = (margins.max(1).indices != y).sum(1)
+    return margins.sub_(2 * (y == classes) - 1).square_().sum((1, 2)), wrong

@@ -1,0 +1,202 @@
+"""How many runs go in a batch, and how many steps in a block.
+
+These follow from sizes alone and never from a clock, so equal sweeps round alike.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from torchbudget import memory
+from torchbudget.attributes.grouped import GroupedLearner
+from torchbudget.data.source import DataError, Dataset
+from torchbudget.settings import SettingError
+from torchbudget.sweep.errors import SweepError
+from torchbudget.sweep.results.ranking import rivals
+from torchbudget.sweep.running.batch import build, curve_steps, inner, is_sampler
+from torchbudget.sweep.running.machine import Machine, size_text
+from torchbudget.sweep.running.streams import Loader, Shape, held_out
+from torchbudget.sweep.spec.grid import Grid, Places
+from torchbudget.sweep.spec.parsing import Spec, shown
+from torchbudget.sweep.spec.settings import Settings
+
+_BATCH_SECONDS = 1.0
+_BLOCK_SECONDS = 0.5
+_LEAST_BLOCK = 256  # steps; a call costs a pass over the state
+_BLOCK_OF_SUMS = 2**15  # steps; folds that overlap within one call share their products
+_RUNS_A_LANE = 16, 4096  # the least and the most in a batch, for each thread
+_BYTES_A_LANE = 2**28  # of a batch: more would gain nothing
+_STREAM_BYTES_A_LANE = 2**23  # of a generated block, which then stays in the cache
+_SCORE_BYTES = 16 * 8  # of a point of a curve
+
+
+class Cost(NamedTuple):
+    """What one run of a learner takes on one task."""
+
+    shape: Shape
+    state_bytes: int
+    sums_bytes: int  # of the moments that the runs of one stream and budget share
+    weight_bytes: int
+    n_points: int
+
+    @property
+    def run_bytes(self) -> int:
+        # Loading a checkpoint holds the state twice; scoring makes two copies of the weights.
+        return 2 * self.state_bytes + 2 * self.weight_bytes + 2 * self.result_bytes + 1024
+
+    @property
+    def result_bytes(self) -> int:
+        return self.n_points * _SCORE_BYTES
+
+    @property
+    def step_seconds(self) -> float:
+        """A rough upper bound for one thread: a step touches some share of the state."""
+        return (30 + min(self.state_bytes / 64, 50_000)) * 1e-9
+
+
+@dataclass(frozen=True)
+class Sizer:
+    cost: Cost
+    machine: Machine
+    rivals: np.ndarray  # [settings]: equal for equal budgets
+
+    def batch_ends(self, places: Places, divisor: int, most: int | None = None) -> list[int]:
+        """Cut runs, sorted by seed and split, into batches, between streams where it can."""
+        cost, machine, n_runs = self.cost, self.machine, len(places.seed)
+        new_seed = np.diff(places.seed, prepend=-1) != 0
+        new_stream = new_seed | (np.diff(places.split, prepend=-1) != 0)
+        stream_bytes = 0 if cost.shape.generated else 24 * cost.shape.n_rows
+        seed_bytes = cost.shape.bytes_per_seed
+        added = cost.run_bytes + stream_bytes * new_stream + seed_bytes * new_seed
+        if cost.sums_bytes:
+            groups = new_stream.cumsum() * len(self.rivals) + self.rivals[places.setting]
+            added[np.unique(groups, return_index=True)[1]] += 3 * cost.sums_bytes
+        taken = added.cumsum()
+        room = min(machine.memory // 2, _BYTES_A_LANE * machine.lanes)
+        run_seconds = 2e-5 + cost.step_seconds * cost.shape.n_rows / divisor
+        lanes = machine.lanes
+        size = int(np.clip(_BATCH_SECONDS / run_seconds, *_RUNS_A_LANE)) * lanes
+        seeds = np.append(np.flatnonzero(new_seed), n_runs)
+        streams = np.append(np.flatnonzero(new_stream), n_runs)
+        ends, start, first_bytes = [], 0, added[0]
+        while start < n_runs:
+            # A seed's runs share rows, and some learners share more, so they may exceed `size`.
+            seed_end = seeds[np.searchsorted(seeds, start, side="right")]
+            wanted = min(max(start + size, seed_end), start + (most or _RUNS_A_LANE[1] * lanes))
+            if seed_bytes and not cost.shape.generated and seed_end - start >= 4 * lanes:
+                wanted = min(wanted, seed_end)  # joining the rows of seeds costs a copy
+            fits = np.searchsorted(taken, taken[start] + room - first_bytes, side="right")
+            end = max(min(wanted, fits, n_runs), start + 1)
+            for cuts in (seeds, streams):
+                if (cut := cuts[np.searchsorted(cuts, end, side="right") - 1]) > start:
+                    end = cut
+                    break
+            ends.append(start := int(end))
+        return ends
+
+    def block_steps(self, n_runs: int, n_seeds: int) -> int:
+        machine, shape = self.machine, self.cost.shape
+        lane_runs = -(-n_runs // machine.lanes)
+        steps = max(int(_BLOCK_SECONDS / (lane_runs * self.cost.step_seconds)), _LEAST_BLOCK)
+        if self.cost.sums_bytes:
+            steps = _BLOCK_OF_SUMS
+        if not shape.generated:
+            return steps
+        step_bytes = 8 * n_seeds * (shape.n_features + 6) + 16 * n_runs
+        cached = max(_STREAM_BYTES_A_LANE * machine.lanes // step_bytes, _LEAST_BLOCK)
+        return max(min(steps, cached, machine.memory // 8 // step_bytes), 1)
+
+
+class Costs:
+    """Builds each learner on each task, to refuse what cannot run and to measure what can."""
+
+    def __init__(self, spec: Spec, grid: Grid, load: Loader, machine: Machine) -> None:
+        self._spec, self._grid, self._machine = spec, grid, machine
+        self._costs: dict[tuple[int, int], Cost] = {}
+        notes: dict[str, None] = {}
+        built: dict[tuple[int, Shape], Cost] = {}
+        groups = grid.settings.batchable
+        members = np.split(np.argsort(groups, kind="stable"), np.bincount(groups).cumsum()[:-1])
+        corners = [_corners(grid.settings.take(indices)) for indices in members]
+        samplers = [is_sampler(settings.levels["learner"][0]) for settings in corners]
+        for task, source in enumerate(load.sources):
+            for group, settings in enumerate(corners):
+                try:
+                    data = load(task, int(grid.seeds[0]), samplers[group])
+                    shape = Shape.of(source, data)
+                    if isinstance(data, Dataset):
+                        held_out(grid.splits[-1], shape.n_rows)
+                except DataError as error:
+                    raise spec.error("data", str(error)) from None
+                sparse = isinstance(data, Dataset) and data.x.layout != torch.strided
+                self._check_task(settings, shape, samplers[group], sparse)
+                if (group, shape) not in built:
+                    built[group, shape] = self._measure(settings, shape)
+                self._costs[task, group] = built[group, shape]
+                notes |= dict.fromkeys(data.notes)
+        self.notes, self._rivals = list(notes), rivals(grid.settings)
+
+    def sizer(self, run: int, machine: Machine) -> Sizer:
+        return Sizer(self.of(run), machine, self._rivals)
+
+    def of(self, run: int) -> Cost:
+        setting, task, _, _ = self._grid.places(np.array(run))
+        return self._costs[int(task), int(self._grid.settings.batchable[setting])]
+
+    def _check_task(self, settings: Settings, shape: Shape, sampler: bool, sparse: bool) -> None:
+        if shape.generated and self._spec.options.folds:
+            raise self._spec.error("folds", "generated data has no end to fold. Use `validation`.")
+        if sampler and not shape.n_classes:
+            raise self._error(settings, "asks for class labels, but the data is a regression.")
+        if not sampler and shape.n_classes > 2:
+            fault = f"predicts one number, but the data has {shape.n_classes} classes."
+            raise self._error(settings, f"{fault} Choose two, with `classes` or `positive`.")
+        if not sampler and sparse:
+            raise self._error(settings, "reads dense rows, but the data is sparse.")
+
+    def _measure(self, corners: Settings, shape: Shape) -> Cost:
+        limit, state_bytes, sums_bytes = self._machine.memory, 0, 0
+        for corner in range(len(corners)):
+            one = corners.take(np.array([corner]))
+            lengths = np.array([shape.n_rows])
+            try:
+                with memory.at_most(limit // 2):
+                    module = build(one, self._grid.seeds[:1], lengths, shape, torch.device("cpu"))
+            except SettingError as error:
+                place = self._place(corners, error.name, error.value)
+                where = f"{place}.{error.name} = {shown(error.value)}"
+                raise self._spec.error(where, error.reason) from None
+            except MemoryError as error:
+                size = str(error).partition(", and")[0]
+                fault = f"needs more memory than {size_text(limit)} for a single run: {size}."
+                raise self._error(corners, f"{fault} Raise --memory.") from None
+            except ValueError as error:
+                raise self._spec.error(self._place(corners), str(error)) from None
+            if isinstance(module, GroupedLearner):
+                sums_bytes = module._group_bytes() + 24 * min(shape.n_rows, _BLOCK_OF_SUMS)
+                state_bytes = module._bytes_per_run(0) - module._group_bytes()
+            else:
+                state_bytes = max(state_bytes, inner(module)._bytes_per_run(shape.n_rows))
+        weight_bytes = 8 * (shape.n_features + 1) * (shape.n_classes if shape.n_classes > 2 else 1)
+        n_points = int((curve_steps(self._grid.curve, shape.n_rows) < shape.n_rows).sum()) + 1
+        return Cost(shape, state_bytes, sums_bytes, weight_bytes, n_points)
+
+    def _error(self, settings: Settings, fault: str) -> SweepError:
+        return self._spec.error(self._place(settings), f"{settings.levels['learner'][0]} {fault}")
+
+    def _place(self, settings: Settings, key: str = "", value: object = None) -> str:
+        name, tables = settings.levels["learner"][0], self._spec.learners
+        same = [index for index, axes in enumerate(tables) if axes["learner"] == [name]]
+        return f"learners[{min(same, key=lambda i: value not in tables[i].get(key, ()))}]"
+
+
+def _corners(settings: Settings) -> Settings:
+    """Return a few settings among which each key has its least and its greatest values."""
+    chosen = set()
+    for column in settings.codes.T:
+        # None sorts last, so the greatest number may come just before it.
+        for code in (0, max(column.max() - 1, 0), column.max()):
+            chosen.add(int((column == code).argmax()))
+    return settings.take(np.array(sorted(chosen)))

@@ -1,0 +1,164 @@
+"""Run one tile, batch after batch, from its checkpoint to its part."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from torchbudget.learner import PaidValueError
+from torchbudget.sweep.errors import SweepError
+from torchbudget.sweep.running.batch import Batch, within
+from torchbudget.sweep.running.machine import size_text
+from torchbudget.sweep.running.plan import Tile
+from torchbudget.sweep.running.signals import HeldSignals
+from torchbudget.sweep.running.sizing import Sizer
+from torchbudget.sweep.running.streams import Loader
+from torchbudget.sweep.storage.directory import Directory, log
+from torchbudget.sweep.storage.files import Bundle
+
+CHECKPOINT_SECONDS = 1.5
+_WORK_TO_SAVING = 20  # a large state is saved less often
+_BYTES_A_SECOND = 4e8
+
+
+@dataclass
+class Tally:
+    """What one process has done."""
+
+    runs: int = 0
+    run_steps: int = 0
+    kernel_seconds: float = 0.0
+
+
+@dataclass
+class Results:
+    """The finished runs of a tile, which are its first ones."""
+
+    n_runs: int = 0
+    measures: dict[str, np.ndarray] = field(default_factory=dict)  # [points] each
+    per_run: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def add(self, batch: Batch, keep_weights: bool) -> None:
+        measures, n_points = batch.points()
+        before, after = len(self.measures.get("step", ())), len(measures["step"])
+        self.measures = {
+            name: np.concatenate(
+                [
+                    self.measures.get(name, np.full(before, np.nan)),
+                    measures.get(name, np.full(after, np.nan)),
+                ]
+            )
+            for name in sorted(self.measures.keys() | measures.keys())
+        }
+        new = {"n_points": n_points} | (batch.weights() if keep_weights else {})
+        if self.n_runs:
+            new = {k: np.concatenate([old, new[k]]) for k, old in self.per_run.items() if k in new}
+        self.per_run = new
+        self.n_runs += len(n_points)
+
+
+@dataclass
+class TileRun:
+    tile: Tile
+    directory: Directory
+    load: Loader
+    sizer: Sizer
+    keep_weights: bool
+    tally: Tally
+    report: Callable[[float], None]  # takes the number of runs done, a part of one included
+
+    def run(self) -> None:
+        self._results, self._state = Results(), dict[str, np.ndarray]()
+        self._most: int | None = None  # runs in a batch, after running out of memory
+        self._resume()
+        self._saved_at = time.monotonic()
+        runs, tile = self.tile.runs, self.tile
+        with HeldSignals() as self._signals:
+            while (start := self._results.n_runs) < len(runs):
+                places = tile.grid.places(runs[start:])
+                size = self.sizer.batch_ends(places, tile.divisor, self._most)[0]
+                if self._state:
+                    size = len(self._state["regret"])
+                try:
+                    self._run_batch(runs[start : start + size])
+                except (MemoryError, RuntimeError) as error:
+                    self._shrink(size, error)
+                except PaidValueError as error:
+                    raise SweepError(f"the data cannot be learnt from: {error}") from error
+            header, arrays = tile.describe()
+            header["measures"] = list(self._results.measures)
+            arrays["points"] = np.stack(list(self._results.measures.values()), 1)
+            part = Bundle(header, arrays | self._results.per_run)
+            self.directory.write(self.directory.part(tile.name), part)
+            self.directory.checkpoint(tile.name).unlink(missing_ok=True)
+
+    def _run_batch(self, runs: np.ndarray) -> None:
+        machine, (state, self._state) = self.sizer.machine, (self._state, {})
+        batch = Batch(self.tile.grid, self.load, runs, self.tile.divisor, machine.device)
+        batch.learner._memory_limit = machine.memory // 4
+        if state:
+            batch.restore(state)
+        del state
+        block_steps = self.sizer.block_steps(len(runs), len(np.unique(batch.seeds)))
+        while batch.step < batch.n_steps:
+            steps, seconds = batch.run_steps, batch.kernel_seconds
+            batch.advance(block_steps)
+            self.tally.run_steps += batch.run_steps - steps
+            self.tally.kernel_seconds += batch.kernel_seconds - seconds
+            self.report(self._results.n_runs + len(runs) * batch.step / batch.n_steps)
+            if batch.step < batch.n_steps:
+                self._save_if_due(batch)
+        self._results.add(batch, self.keep_weights)
+        self.tally.runs += len(runs)
+        if self._results.n_runs < len(self.tile.runs):
+            self._save_if_due(None)
+
+    def _save_if_due(self, batch: Batch | None) -> None:
+        n_bytes = sum(buffer.nbytes for buffer in batch.learner.buffers()) if batch else 0
+        # Between batches there is no state to write, so that is the better moment.
+        wait = CHECKPOINT_SECONDS if batch else CHECKPOINT_SECONDS / 3
+        wait = max(wait, _WORK_TO_SAVING * n_bytes / _BYTES_A_SECOND)
+        if self._signals.pending or time.monotonic() - self._saved_at >= wait:
+            self._save(batch)
+            self._signals.deliver()
+
+    def _save(self, batch: Batch | None) -> None:
+        header, arrays = self.tile.describe()
+        results = self._results
+        done = results.n_runs + (len(batch.seeds) * batch.step / batch.n_steps if batch else 0)
+        header |= {"n_finished": results.n_runs, "done": done, "most_runs": self._most}
+        for prefix, group in (
+            ("measure.", results.measures),
+            ("per_run.", results.per_run),
+            ("batch.", batch.state() if batch else {}),
+        ):
+            arrays |= {prefix + name: array for name, array in group.items()}
+        self.directory.write(self.directory.checkpoint(self.tile.name), Bundle(header, arrays))
+        self._saved_at = time.monotonic()
+
+    def _resume(self) -> None:
+        path = self.directory.checkpoint(self.tile.name)
+        if checkpoint := self.directory.read(path, "That tile alone starts again."):
+            header, arrays = checkpoint
+            measures, per_run = within(arrays, "measure."), within(arrays, "per_run.")
+            self._results = Results(header["n_finished"], measures, per_run)
+            self._most, self._state = header["most_runs"], within(arrays, "batch.")
+            n_begun = len(self._state.get("regret", ()))
+            if n_begun > 1 and n_begun * self.sizer.cost.run_bytes > self.sizer.machine.memory:
+                self._state = {}  # begun with more memory than there is now
+
+    def _shrink(self, size: int, error: Exception) -> None:
+        # torch's CPU allocator raises a plain RuntimeError.
+        known = isinstance(error, MemoryError | torch.OutOfMemoryError)
+        if not known and "can't allocate memory" not in str(error):
+            raise error
+        if size == 1:
+            cause = str(error).partition(", and")[0].partition("\n")[0]
+            raise SweepError(
+                f"a single run is out of memory, with {size_text(self.sizer.machine.memory)} "
+                f"allowed: {cause}. Finished runs are safe. Raise --memory, or cap the run."
+            ) from None
+        self._most = size // 2
+        log.warning("Out of memory with %d runs at a time; going on with %d.", size, self._most)

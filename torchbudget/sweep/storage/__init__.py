@@ -1,0 +1,1 @@
+"""A sweep's directory, and files that are whole or absent."""

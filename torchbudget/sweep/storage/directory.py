@@ -1,0 +1,195 @@
+"""A sweep's directory: its layout, its manifest, and which runs its parts have finished."""
+
+import json
+import logging
+import platform
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from torchbudget import __version__
+from torchbudget.sweep.errors import SweepError
+from torchbudget.sweep.spec.grid import Grid
+from torchbudget.sweep.storage.files import (
+    Bundle,
+    DamagedError,
+    Lock,
+    explained,
+    read_bundle,
+    replacing,
+    write_bundle,
+)
+
+FORMAT = 1
+log = logging.getLogger("torchbudget")
+
+
+class Directory:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.parts, self.work = path / "parts", path / "work"
+        self.manifest, self.grid = path / "manifest.json", path / "grid.safetensors"
+
+    def part(self, tile: str) -> Path:
+        return self.parts / f"{tile}.safetensors"
+
+    def checkpoint(self, tile: str) -> Path:
+        return self.work / f"{tile}.checkpoint"
+
+    def write(self, path: Path, bundle: Bundle) -> None:
+        write_bundle(path, bundle, self.work)
+
+    def read(self, path: Path, consequence: str) -> Bundle | None:
+        """Return a file's content, or None if it is absent or damaged. Damage is reported."""
+        try:
+            return read_bundle(path)
+        except FileNotFoundError:
+            return None
+        except DamagedError as error:
+            log.warning("%s. %s", error, consequence)
+            return None
+
+    def read_manifest(self) -> dict[str, Any] | None:
+        """Return the manifest, or None if there is none. Raise DamagedError if it is damaged."""
+        try:
+            manifest = json.loads(self.manifest.read_bytes())
+            version = int(manifest["format"])
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (ValueError, LookupError, TypeError) as error:
+            raise DamagedError(f"{self.manifest} is damaged ({error})") from error
+        if version > FORMAT:
+            raise SweepError(
+                f"{self.path} has format {version}, from a newer torchbudget; this release reads "
+                f"formats up to {FORMAT}. Nothing was changed. Upgrade torchbudget."
+            )
+        if manifest.pop("crc32", None) != _checksum(manifest):
+            raise DamagedError(f"{self.manifest} is damaged (its checksum does not match)")
+        return manifest
+
+    def write_manifest(self, manifest: dict[str, Any]) -> None:
+        with replacing(self.manifest, self.work) as temporary:
+            temporary.write_text(json.dumps(manifest | {"crc32": _checksum(manifest)}, indent=1))
+
+    def check_is_ours(self) -> None:
+        """Refuse a directory in which a sweep would overwrite what it did not write."""
+        names = ("manifest.json", "grid.safetensors", "results.parquet", "curves.parquet", "work")
+        taken = [name for name in names if (self.path / name).exists()]
+        if taken and not self.parts.is_dir() and not self.grid.exists():
+            raise SweepError(
+                f"{self.path} holds {taken[0]} but is not a sweep. Choose another directory."
+            )
+
+    @contextmanager
+    def gate(self) -> Iterator[None]:
+        """Keep out every other process that would change the manifest, a plan or the tables."""
+        with Lock(self.work / "gate") as lock:
+            lock.take(wait=True)
+            yield
+
+    @contextmanager
+    def joined(self, grid: Grid, about: dict[str, Any]) -> Iterator[None]:
+        """Work here on this grid, beside any other process that works on the same."""
+        with explained(self.path):
+            self.parts.mkdir(parents=True, exist_ok=True)
+            self.work.mkdir(exist_ok=True)
+        with Lock(self.work / "workers") as workers:
+            with self.gate():
+                try:
+                    old = self.read_manifest() or {}
+                except DamagedError as error:
+                    log.warning("%s. It is written afresh; only past timings are lost.", error)
+                    old = {}
+                if workers.take():
+                    for leftover in [*self.work.glob(".tmp*"), *self.work.glob("*.claim")]:
+                        leftover.unlink()
+                    stored = self.read(self.grid, "It is written afresh.")
+                    if not stored or stored.checksum() != grid.bundle().checksum():
+                        self.write(self.grid, grid.bundle())
+                    new = {"format": FORMAT, "sessions": []} | old | about
+                    if new != old:
+                        self.write_manifest(new)
+                elif old.get("sweep") != about["sweep"]:
+                    raise SweepError(
+                        f"another process is running a different spec in {self.path}. "
+                        "Wait for it to end, stop it, or choose another directory."
+                    )
+                workers.take(shared=True, wait=True)
+            yield
+
+
+class Finished:
+    """What the parts hold of a grid's runs, on 1/divisor of their streams for each divisor."""
+
+    def __init__(self, directory: Directory, grid: Grid) -> None:
+        self.directory, self.grid = directory, grid
+        self.tiles: list[str] = []  # the parts read so far
+        self.damaged: set[str] = set()
+        self._part: dict[int, np.ndarray] = {}
+        self._last: dict[tuple[int, str], np.ndarray] = {}
+        self._known: set[str] = set()
+
+    def part(self, divisor: int) -> np.ndarray:
+        """Return each run's part as a position in ``tiles``, or -1 where it has none."""
+        if divisor not in self._part:
+            self._part[divisor] = np.full(len(self.grid), -1, np.int32)
+        return self._part[divisor]
+
+    def last(self, divisor: int, measure: str) -> np.ndarray:
+        """Return a measure of each run at its last point, or NaN."""
+        return self._last.get((divisor, measure), np.broadcast_to(np.nan, len(self.grid)))
+
+    def measures(self) -> set[str]:
+        return {name for _, name in self._last}
+
+    def refresh(self) -> None:
+        for path in sorted(self.directory.parts.glob("*.safetensors")):
+            self.has(path.stem)
+
+    def has(self, tile: str) -> bool:
+        """Return whether a tile's part is there and sound, and take its runs in if it is new."""
+        if tile in self._known:
+            return True
+        path = self.directory.part(tile)
+        try:
+            part = read_bundle(path)
+        except FileNotFoundError:
+            return False
+        except DamagedError as error:
+            if tile not in self.damaged:
+                log.warning("%s. A sweep recomputes the runs of that part alone.", error)
+            self.damaged.add(tile)
+            return False
+        self._take(tile, part)
+        return True
+
+    def _take(self, tile: str, part: Bundle) -> None:
+        runs, divisor = self.grid.locate(part), part.header["divisor"]
+        new = (runs >= 0) & (self.part(divisor)[runs] < 0)
+        self._known.add(tile)
+        self.damaged.discard(tile)
+        if not new.any():
+            return
+        self.part(divisor)[runs[new]] = len(self.tiles)
+        self.tiles.append(tile)
+        n_points = part.arrays["n_points"]
+        last = part.arrays["points"][(n_points.cumsum() - 1)[new]]
+        columns = dict(zip(part.header["measures"], last.T, strict=True))
+        for name, values in (columns | {"n_points": n_points[new]}).items():
+            if (divisor, name) not in self._last:
+                self._last[divisor, name] = np.full(len(self.grid), np.nan)
+            self._last[divisor, name][runs[new]] = values
+
+
+def versions() -> dict[str, str]:
+    found = {name: metadata.version(name) for name in ("torch", "numba", "numpy")}
+    return {"torchbudget": __version__, "python": platform.python_version()} | found
+
+
+def _checksum(manifest: dict[str, Any]) -> str:
+    return f"{zlib.crc32(json.dumps(manifest).encode()):08x}"
