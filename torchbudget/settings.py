@@ -11,13 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchbudget.errors import UsageError
+
 PerRun: TypeAlias = float | Sequence[float | None] | np.ndarray | Tensor | None
 
 MAX_RUNS = 10_000_000
 NO_CAP = 2**63 - 1
 
 
-class SettingError(ValueError):
+class SettingError(UsageError):
     """A parameter value that a learner refuses. The parts let a spec name its own place."""
 
     def __init__(self, name: str, value: object, reason: str) -> None:

@@ -8,10 +8,12 @@ from typing import ClassVar, Literal
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor
 
+from torchbudget.errors import UsageError
+
 Task = Literal["binary", "multiclass", "regression"]  # y is ±1, a class number, or any real
 
 
-class DataError(ValueError):
+class DataError(UsageError):
     """The data cannot be had or read. The message names the cause and the way out."""
 
 
