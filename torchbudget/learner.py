@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable, Sequence
 from numbers import Integral
-from typing import Any, ClassVar, Self, TypedDict
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias, TypedDict
 
 import torch
 from torch import Tensor, nn
@@ -12,10 +12,19 @@ from torch.utils.data import DataLoader, Dataset
 from torchbudget import inputs, memory
 from torchbudget.engines.block import Block
 from torchbudget.engines.engine import BACKENDS
+from torchbudget.errors import UsageError
 from torchbudget.settings import SEED, Domain, PerRun, SettingError, broadcast
 
 STATE_FORMAT = 1
 MAX_FEATURES = 2**27
+
+Family: TypeAlias = Literal["attributes", "labels"]  # what a learner pays for
+BUILT_IN: list[type["Learner"]] = []
+
+
+class Footprint(NamedTuple):
+    run_bytes: int
+    shared_bytes: int = 0  # of sums that the runs of one stream and budget share
 
 
 class LearnerOptions(TypedDict, total=False):
@@ -25,7 +34,7 @@ class LearnerOptions(TypedDict, total=False):
     backend: str
 
 
-class PaidValueError(ValueError):
+class PaidValueError(UsageError):
     """A value that a run paid for is not finite. That run stopped just before the step."""
 
 
@@ -40,8 +49,14 @@ class Learner(nn.Module):
         backend: "auto", "reference" (plain torch), "cpu" (numba) or "triton".
     """
 
-    # The per-run parameters that this class adds to those of its bases.
-    _domains: ClassVar[dict[str, Domain]] = {"seed": SEED}
+    # What `description.describe` reports. A class adds to the parameters that its bases name.
+    _family: ClassVar[Family]
+    _algorithm_version: ClassVar[int] = 1
+    _domains: ClassVar[dict[str, Domain]] = {"seed": SEED}  # the per-run parameters
+    _budgets: ClassVar[tuple[str, ...]] = ()
+    _appetites: ClassVar[tuple[str, ...]] = ()
+    _lists: ClassVar[tuple[str, ...]] = ()
+
     _default_dtype: ClassVar[torch.dtype] = torch.float32
     # Buffers whose shape follows the data, and so is taken from a loaded state.
     _resizable: ClassVar[tuple[str, ...]] = ()
@@ -52,6 +67,13 @@ class Learner(nn.Module):
     examples_seen: Tensor  # [runs], int64
     diverged: Tensor  # [runs], bool: such a run keeps its last finite state and learns no more
     _like: Tensor
+
+    def __init_subclass__(cls, version: int | None = None) -> None:
+        """A class of this package that states a ``version`` is one that specs can name."""
+        if version is not None:
+            cls._algorithm_version = version
+            if cls.__module__.startswith("torchbudget."):
+                BUILT_IN.append(cls)
 
     def __init__(
         self,
@@ -74,7 +96,6 @@ class Learner(nn.Module):
         if not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
             raise SettingError("dtype", dtype, "must be a floating-point torch dtype.")
         self.n_features, self.backend = int(n_features), backend
-        self._memory_limit: int | None = None  # a sweep's bound on state that grows
         self._prepared: dict[Any, Any] = {}  # views of the buffers, for one row at a time
         self.register_buffer("_like", torch.empty(0, dtype=dtype, device=device), persistent=False)
         for name, values in broadcast({**settings, "seed": seed}, self._all_domains()).items():
@@ -174,6 +195,10 @@ class Learner(nn.Module):
         """Run the steps. ``fault`` [runs, 2] takes the row and column of a non-finite value."""
         raise NotImplementedError
 
+    @property
+    def _is_linear(self) -> bool:
+        return True
+
     def _linear(self) -> tuple[Tensor, Tensor]:
         """Return the float64 weights [runs, features] and intercepts [runs]."""
         raise NotImplementedError
@@ -185,9 +210,8 @@ class Learner(nn.Module):
     def _select_buffers(self, buffers: dict[str, Tensor], runs: Tensor) -> dict[str, Tensor]:
         return {name: value[runs] for name, value in buffers.items() if name != "_like"}
 
-    def _bytes_per_run(self, n_steps: int) -> int:
-        """Return the memory that a run is expected to need over a stream, to size tiles by."""
-        return sum(buffer.nbytes for buffer in self.buffers()) // self.n_runs
+    def _footprint(self, n_steps: int) -> Footprint:
+        return Footprint(sum(buffer.nbytes for buffer in self.buffers()) // self.n_runs)
 
     # What a subclass uses.
 
@@ -195,6 +219,10 @@ class Learner(nn.Module):
     def _all_domains(cls) -> dict[str, Domain]:
         bases = reversed(cls.__mro__)
         return {name: d for base in bases for name, d in vars(base).get("_domains", {}).items()}
+
+    @classmethod
+    def _declared(cls, kind: str) -> set[str]:
+        return {name for base in cls.__mro__ for name in vars(base).get(kind, ())}
 
     def _add_state(self, name: str, *shape: int, dtype: torch.dtype = torch.float64) -> None:
         """Register a buffer of zeros, [runs, *shape]."""

@@ -19,9 +19,9 @@ def free_bytes(device: torch.device) -> int:
     return int(psutil.virtual_memory().available)
 
 
-def require(n_bytes: int, device: torch.device, what: str, limit: int | None = None) -> None:
-    """Raise MemoryError, with the size, if ``what`` exceeds ``limit`` or the free memory."""
-    limit = _CEILING.get() if limit is None else limit
+def require(n_bytes: int, device: torch.device, what: str) -> None:
+    """Raise MemoryError, with the size, if ``what`` exceeds the ceiling or the free memory."""
+    limit = _CEILING.get()
     if limit is None:
         if n_bytes < _TOO_SMALL_TO_ASK:
             return

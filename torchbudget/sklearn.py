@@ -14,11 +14,10 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from torchbudget.attributes.base import AttributeLearner
+from torchbudget.description import describe
 from torchbudget.labels import OneVsRest
-from torchbudget.labels.base import Sampler
-from torchbudget.learner import Learner
-from torchbudget.registry import learner_classes, learner_keys
+from torchbudget.learner import Family, Learner
+from torchbudget.registry import learner_classes
 
 __all__ = ["AttributeBudgetRegressor", "SelectiveSamplingClassifier"]
 
@@ -33,7 +32,7 @@ _WAYS_OUT = {
 class _Wrapper(BaseEstimator):
     """Holds a learner's keywords as estimator parameters, so that searches can set them."""
 
-    _family: ClassVar[type[Learner]]
+    _family: ClassVar[Family]
 
     learner: str | type[Learner]
     shuffle: bool
@@ -58,9 +57,10 @@ class _Wrapper(BaseEstimator):
         return hasattr(self, "learner_")
 
     def _learner_class(self) -> Any:
-        family = {n: c for n, c in learner_classes().items() if issubclass(c, self._family)}
+        family = {n: c for n, c in learner_classes().items() if describe(c).family == self._family}
         cls = family.get(self.learner) if isinstance(self.learner, str) else self.learner
-        if not (isinstance(cls, type) and issubclass(cls, self._family)):
+        is_learner = isinstance(cls, type) and issubclass(cls, Learner)
+        if not (is_learner and describe(cls).family == self._family):
             raise ValueError(
                 f"learner = {self.learner!r}: {type(self).__name__} takes the class or the name "
                 f"of one of {', '.join(family)}, followed by its parameters as keywords."
@@ -69,7 +69,7 @@ class _Wrapper(BaseEstimator):
 
     def _new_learner(self, n_features: int, **defaults: Any) -> Any:
         cls = self._learner_class()
-        known = [*learner_keys(cls), *_OPTIONS]
+        known = [*describe(cls).parameters, *_OPTIONS]
         if unknown := [key for key in self._keywords if key not in known]:
             raise ValueError(
                 f"{cls.__name__} has no parameter {unknown[0]!r}. This estimator takes "
@@ -112,7 +112,7 @@ class AttributeBudgetRegressor(RegressorMixin, _Wrapper):
         learner_: The trained module, with its counters.
     """
 
-    _family = AttributeLearner
+    _family = "attributes"
 
     def __init__(
         self,
@@ -180,7 +180,7 @@ class SelectiveSamplingClassifier(ClassifierMixin, _Wrapper):
         queried_: For each row of the last call, whether its label was asked for.
     """
 
-    _family = Sampler
+    _family = "labels"
 
     classes_: np.ndarray
 

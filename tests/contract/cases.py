@@ -8,7 +8,8 @@ import torch
 
 import torchbudget as tb
 from torchbudget.attributes.base import AttributeLearner
-from torchbudget.registry import learner_classes, learner_keys
+from torchbudget.description import describe
+from torchbudget.registry import learner_classes
 
 DEVICE = os.environ.get("TORCHBUDGET_TEST_DEVICE", "cpu")
 BACKENDS = os.environ.get("TORCHBUDGET_TEST_BACKENDS", "reference,cpu").split(",")
@@ -37,7 +38,9 @@ class Case:
         return ",".join([self.name, *details, *["classes"] * bool(self.n_classes)])
 
     def make(self, backend=BACKENDS[-1], seed=(3, 7, 9), device=DEVICE, **options):
-        brisk = {key: value for key, value in _BRISK.items() if key in learner_keys(self.cls)}
+        brisk = {
+            key: value for key, value in _BRISK.items() if key in describe(self.cls).parameters
+        }
         options = {**brisk, **self.options, **options, "dtype": torch.float64}
         learner = self.cls(N_FEATURES, seed=seed, backend=backend, device=device, **options)
         return tb.OneVsRest(learner, self.n_classes) if self.n_classes else learner

@@ -10,7 +10,7 @@ from tests.contract.cases import (
     every_learner,
     outcome,
 )
-from torchbudget.registry import learner_keys
+from torchbudget.description import describe
 
 
 def trained(case, backend=BACKENDS[-1], **options):
@@ -33,7 +33,7 @@ def test_a_seed_gives_the_same_run_in_any_batch(case, backend):
 def test_runs_with_unlike_settings_share_a_batch(case, backend):
     axes = {"k": [2, 6, 4], "radius": [0.3, 1.0, 5.0], "threshold": [0.01, 3.0, 0.2]}
     axes |= {"reg": [0.1, 1.0, 4.0], "warmup": [0, 5, 2], "kappa": [0.2, 0.6, 0.4]}
-    axes = {key: values for key, values in axes.items() if key in learner_keys(case.cls)}
+    axes = {key: values for key, values in axes.items() if key in describe(case.cls).parameters}
     axes["seed"] = [5, 2**63 - 1, 2**32]
     together = trained(case, backend, **axes)
     for run in range(3):

@@ -12,7 +12,7 @@ from tests.contract.cases import (
     every_sampler,
     outcome,
 )
-from torchbudget.registry import learner_keys
+from torchbudget.description import describe
 
 
 @every_learner
@@ -41,7 +41,7 @@ def test_bad_input_is_refused_before_any_change(case):
 
 @every_learner
 def test_bad_settings_are_named(case):
-    for key, described in learner_keys(case.cls).items():
+    for key, described in describe(case.cls).parameters.items():
         for value in (-1, math.nan, "many") if described.per_run else ():
             with pytest.raises(ValueError, match=f"^{key} = "):
                 case.make(**{key: value})

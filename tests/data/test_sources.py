@@ -5,11 +5,12 @@ import pytest
 
 from torchbudget import registry
 from torchbudget.data import SOURCES, DataError, load
+from torchbudget.description import describe
 
 
 def test_data_keys_share_no_name_with_learner_keys():
     learner_keys = {
-        key for cls in registry.learner_classes().values() for key in registry.learner_keys(cls)
+        key for cls in registry.learner_classes().values() for key in describe(cls).parameters
     }
     data_keys = {key for cls in SOURCES.values() for key in cls.model_fields}
     assert "k" in learner_keys

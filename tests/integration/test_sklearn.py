@@ -15,7 +15,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import torchbudget as tb
 from torchbudget.attributes.base import AttributeLearner
-from torchbudget.registry import learner_classes, learner_keys
+from torchbudget.description import describe
+from torchbudget.registry import learner_classes
 from torchbudget.sklearn import AttributeBudgetRegressor, SelectiveSamplingClassifier
 
 REGRESSORS = [n for n, cls in learner_classes().items() if issubclass(cls, AttributeLearner)]
@@ -36,7 +37,7 @@ def test_scikit_learns_own_checks(estimator, check):
 def test_the_regressor_is_its_learner(name, rows):
     x, y = rows
     cls = learner_classes()[name]
-    length = {"n_examples": 60} if "n_examples" in learner_keys(cls) else {}
+    length = {"n_examples": 60} if "n_examples" in describe(cls).parameters else {}
     learner = cls(6, seed=3, dtype=torch.float64, **length)
     learner.learn(x, y)
     whole = AttributeBudgetRegressor(name, shuffle=False, random_state=3).fit(x, y)

@@ -4,12 +4,13 @@ import torch
 from torch.nn.functional import normalize
 
 import torchbudget as tb
-from torchbudget.registry import learner_classes, learner_keys
+from torchbudget.description import describe
+from torchbudget.registry import learner_classes
 
 STEERABLE = [
     cls
     for cls in learner_classes().values()
-    if "rate" in learner_keys(cls) and cls is not tb.RandomSampler
+    if "rate" in describe(cls).parameters and cls is not tb.RandomSampler
 ]
 
 

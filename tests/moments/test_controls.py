@@ -9,6 +9,7 @@ from scipy.stats import chisquare
 from sklearn import linear_model
 
 import torchbudget as tb
+from torchbudget import memory
 from torchbudget.engines.moments import subsets, whole_rows
 from torchbudget.engines.moments.solvers.quadratic import unbiased_moments
 
@@ -113,8 +114,7 @@ def test_folds_repeats_and_caps_each_get_their_own_moments(d, monkeypatch):
 def test_moments_past_the_memory_limit_are_refused_with_the_state_whole():
     x, y = table(10, 50)
     ridge = tb.Ridge(50, reg=[1, 2, 3])
-    ridge._memory_limit = 30_000
-    with pytest.raises(MemoryError, match="3 streams"):
+    with memory.at_most(30_000), pytest.raises(MemoryError, match="3 streams"):
         ridge.learn(x, y, order=torch.arange(9).view(3, 3))
     ridge.learn(x, y)
     assert ridge.examples_seen.tolist() == [10] * 3

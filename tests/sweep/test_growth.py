@@ -6,7 +6,8 @@ import pytest
 
 from torchbudget.data import SOURCES
 from torchbudget.data.builtin.digits import Digits
-from torchbudget.registry import Key
+from torchbudget.description import Parameter
+from torchbudget.settings import POSITIVE
 from torchbudget.sweep import SweepError, load_run, read_sweep
 from torchbudget.sweep.spec import grid as grids
 from torchbudget.sweep.spec import settings
@@ -65,7 +66,8 @@ def test_keys_that_a_later_release_adds_leave_runs_as_they_were(
     from torchbudget.sweep.storage.files import read_bundle
 
     keys_of = settings.keys_of
-    later = lambda name: keys_of(name) | {"momentum": Key(0.5, True)} if name == "aer" else {}  # noqa: E731
+    momentum = Parameter(0.5, POSITIVE)
+    later = lambda name: keys_of(name) | {"momentum": momentum} if name == "aer" else {}  # noqa: E731
     monkeypatch.setitem(SOURCES, "digits", LaterDigits)
     monkeypatch.setattr(grids, "_defaults", grids._defaults.__wrapped__)
     assert sweep(spec)["blur"].tolist() == [0] * 12

@@ -23,7 +23,7 @@ TRACKED_WHEN_WIDER = 128
 _AT_LEAST_ONE = Domain("must be a whole number, 1 or more.", lambda v: v >= 1, whole=True)
 
 
-class AdaptiveMoments(SolvedLearner):
+class AdaptiveMoments(SolvedLearner, version=1):
     """Least squares from moments of the reads, which go where they tell most for their price.
 
     It needs no tuning, centring or scaling. Each column is regressed on y, and the correlation of
@@ -40,6 +40,8 @@ class AdaptiveMoments(SolvedLearner):
     """
 
     _domains = {"k": _AT_LEAST_ONE, "n_examples": STREAM_LENGTH, "budget": MONEY, "max_cost": MONEY}
+    _budgets = ("prices", "budget", "max_cost")
+    _lists = ("prices",)
     _solver = "adaptive:solve"
     _solver_reads = Sums._fields[1:]
 

@@ -4,7 +4,7 @@ from torchbudget.attributes.step_size import SinglePhaseLearner, TwoPhaseLearner
 from torchbudget.engines import gradient
 
 
-class AELR(SinglePhaseLearner):
+class AELR(SinglePhaseLearner, version=1):
     """Attribute-efficient lasso regression: exponentiated gradient in the L1 ball.
 
     ⌈k/2⌉ uniform reads give x̃, and the rest, drawn in proportion to ``|w|``, give ŷ. Then
@@ -19,7 +19,7 @@ class AELR(SinglePhaseLearner):
     _variant = gradient.Variant(gradient.AELR, two_phase=False)
 
 
-class TwoPhaseAELR(TwoPhaseLearner):
+class TwoPhaseAELR(TwoPhaseLearner, version=1):
     """AELR that estimates s = E[x²] from its own reads, then reads x in proportion to s.
 
     The reads for ŷ then follow ``|w|·√s``. It takes AELR's parameters, and:

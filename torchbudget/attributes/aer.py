@@ -8,7 +8,7 @@ from torchbudget.engines import gradient
 from torchbudget.settings import POSITIVE, Domain, PerRun, SettingError
 
 
-class AER(GradientLearner):
+class AER(GradientLearner, version=1):
     """Projected stochastic gradient descent on the L1 ball, from k reads of each example.
 
     k/2 distinct uniform reads give x̃, and k/2 reads drawn in proportion to ``|w|`` give ŷ. Then

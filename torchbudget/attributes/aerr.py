@@ -4,7 +4,7 @@ from torchbudget.attributes.step_size import SinglePhaseLearner, TwoPhaseLearner
 from torchbudget.engines import gradient
 
 
-class AERR(SinglePhaseLearner):
+class AERR(SinglePhaseLearner, version=1):
     """Attribute-efficient ridge regression: gradient descent in the L2 ball.
 
     ⌈k/2⌉ uniform reads give x̃, and the rest, drawn in proportion to w², give ŷ. Then
@@ -19,7 +19,7 @@ class AERR(SinglePhaseLearner):
     _variant = gradient.Variant(gradient.AERR, two_phase=False)
 
 
-class TwoPhaseAERR(TwoPhaseLearner):
+class TwoPhaseAERR(TwoPhaseLearner, version=1):
     """AERR that estimates s = E[x²] from its own reads, then reads x in proportion to √s.
 
     The reads for ŷ then follow ``|w|·√s``. It takes AERR's parameters, and:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, Unpack
+from typing import Any, ClassVar, NamedTuple, Unpack
 
 import numpy as np
 import torch
@@ -40,7 +40,9 @@ class AttributeLearner(Learner):
             that it cannot pay for in full.
     """
 
+    _family = "attributes"
     _domains = {"max_attributes": CAP}
+    _budgets: ClassVar[tuple[str, ...]] = ("k", "max_attributes")
 
     max_attributes: Tensor
     attributes_read: Tensor  # [runs], int64

@@ -18,7 +18,7 @@ _PRODUCTS_A_CHUNK = 2**19
 _PRODUCTS_DRAWN_AHEAD = 2**14
 
 
-class Baseline(GroupedLearner):
+class Baseline(GroupedLearner, version=1):
     """Estimate A = E[xxᵀ] and b = E[yx] from uniform reads; minimise wᵀAw − 2bᵀw in the L1 ball.
 
     A k-subset has weight d/k in b and on A's diagonal, and d(d − 1)/(k(k − 1)) off it, which makes

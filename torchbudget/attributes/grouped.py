@@ -12,6 +12,7 @@ from torchbudget.attributes.solved import SolvedLearner
 from torchbudget.engines.block import Block
 from torchbudget.engines.moments.parts import LARGEST_VALUE
 from torchbudget.inputs import quick_view
+from torchbudget.learner import Footprint
 from torchbudget.settings import PerRun
 
 
@@ -94,7 +95,7 @@ class GroupedLearner(SolvedLearner):
         leader = runs.new_zeros(int(group.max()) + 1).scatter_reduce_(0, group, runs, "amax")
         if len(leader) > len(getattr(self, self._resizable[0])):
             what = f"{type(self).__name__}'s moments for {len(leader):,} streams"
-            memory.require(len(leader) * self._group_bytes(), self.device, what, self._memory_limit)
+            memory.require(len(leader) * self._group_bytes(), self.device, what)
             for name in self._resizable:
                 setattr(self, name, getattr(self, name).index_select(0, self.group[leader]))
             self.group.copy_(group)
@@ -126,9 +127,8 @@ class GroupedLearner(SolvedLearner):
     def _group_bytes(self) -> int:
         return sum(getattr(self, name)[0].nbytes for name in self._resizable)
 
-    def _bytes_per_run(self, n_steps: int) -> int:
-        # At worst no two runs share a stream.
-        return self._group_bytes() + self._solution[0].nbytes + 24 * n_steps
+    def _footprint(self, n_steps: int) -> Footprint:
+        return Footprint(self._solution[0].nbytes, self._group_bytes())
 
     def _select_buffers(self, buffers: dict[str, Tensor], runs: Tensor) -> dict[str, Tensor]:
         kept, group = self.group[runs].unique(return_inverse=True)

@@ -7,7 +7,7 @@ from torchbudget.attributes.full import FullInformationLearner
 from torchbudget.settings import POSITIVE, PerRun
 
 
-class Lasso(FullInformationLearner):
+class Lasso(FullInformationLearner, version=1):
     """Minimise ``Σ (w·x + bias − y)²`` over ``‖w‖₁ ≤ radius``, reading all the attributes.
 
     Args:

@@ -7,7 +7,7 @@ from torchbudget.attributes.full import FullInformationLearner
 from torchbudget.settings import NON_NEGATIVE, PerRun
 
 
-class Ridge(FullInformationLearner):
+class Ridge(FullInformationLearner, version=1):
     """Minimise ``Σ (w·x + bias − y)² + reg·‖w‖²``, reading all the attributes of each example.
 
     Args:

@@ -49,7 +49,9 @@ class Sampler(Learner):
         max_labels: A hard cap on the labels asked for. Predictions go on after it.
     """
 
+    _family = "labels"
     _domains = {"warmup": COUNT, "max_labels": CAP}
+    _budgets = ("rate", "max_labels")
     _default_dtype = torch.float64
     _threshold_name: ClassVar[str] = "threshold"  # the parameter that the rule compares with
     _variant: engine.Variant

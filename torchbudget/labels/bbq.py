@@ -8,10 +8,11 @@ from torchbudget.labels.least_squares import LeastSquaresOptions, LeastSquaresSa
 from torchbudget.settings import Domain, PerRun
 
 
-class BBQ(LeastSquaresSampler):
+class BBQ(LeastSquaresSampler, version=1):
     """Ask when ``v / (1 + v) > t^−kappa``, with v = xᵀPx. ``rate`` steers the right-hand side."""
 
     _domains = {"kappa": Domain("must be from 0 to 10.", lambda v: 0 <= v <= 10), "rate": RATE}
+    _appetites = ("kappa",)
     _variant = Variant(rules.LARGE_VARIANCE, POWER)
 
     def __init__(

@@ -7,7 +7,7 @@ from torchbudget.labels.base import RATE, Sampler, SamplerOptions
 from torchbudget.settings import NON_NEGATIVE, POSITIVE, Domain, PerRun
 
 
-class Perceptron(Sampler):
+class Perceptron(Sampler, version=1):
     """Ask for every label, and add ``y·x`` to w on a mistake."""
 
     _variant = Variant(rules.ALWAYS, update=PERCEPTRON)
@@ -16,7 +16,7 @@ class Perceptron(Sampler):
         super().__init__(n_features, {}, **options)
 
 
-class DKMPerceptron(Sampler):
+class DKMPerceptron(Sampler, version=1):
     """The perceptron under the rule of Dasgupta, Kalai and Monteleoni (2009).
 
     Asks when ``|w·x| ≤ s·‖w‖·‖x‖``. s starts at ``threshold`` and halves after ``patience``
@@ -28,6 +28,7 @@ class DKMPerceptron(Sampler):
         "patience": Domain("must be a whole number above 0.", lambda v: v > 0, whole=True),
         "rate": RATE,
     }
+    _appetites = ("threshold",)
     _variant = Variant(rules.SMALL_ANGLE, update=PERCEPTRON)
 
     def __init__(
@@ -43,7 +44,7 @@ class DKMPerceptron(Sampler):
         super().__init__(n_features, settings, **options)
 
 
-class PAA(Sampler):
+class PAA(Sampler, version=1):
     """Passive-aggressive active learning (Lu, Zhao and Hoi, 2016).
 
     Asks with probability ``beta / (beta + |w·x|)``, then adds ``min(C, hinge loss / ‖x‖²)·y·x``.
@@ -51,6 +52,7 @@ class PAA(Sampler):
     """
 
     _domains = {"beta": POSITIVE, "C": POSITIVE, "rate": RATE}
+    _appetites = ("beta",)
     _threshold_name = "beta"
     _variant = Variant(rules.MARGIN_AGAINST_COIN, update=PASSIVE_AGGRESSIVE)
 

@@ -11,6 +11,7 @@ from torchbudget.engines import sampler as engine
 from torchbudget.engines.block import Block
 from torchbudget.engines.sampler.forms import rbf
 from torchbudget.labels.base import RATE, Sampler, SamplerOptions
+from torchbudget.learner import Footprint
 from torchbudget.settings import NON_NEGATIVE, POSITIVE, PerRun, SettingError
 
 WIDEST_PRIMAL = 2048  # P is then 34 MB a run
@@ -94,6 +95,10 @@ class LeastSquaresSampler(Sampler):
         if self._form == "dual":
             self._add_state("dual_weights", n_heads, self.stored_values.shape[1])
 
+    @property
+    def _is_linear(self) -> bool:
+        return not self._variant.rbf
+
     def _linear(self) -> tuple[Tensor, Tensor]:
         if self._variant.rbf:
             raise AttributeError("a sampler with the RBF kernel has no weight.")
@@ -129,14 +134,15 @@ class LeastSquaresSampler(Sampler):
             margins.append(kernel @ self.dual_weights[run].T)
         return torch.stack(margins, 1)
 
-    def _bytes_per_run(self, n_steps: int) -> int:
-        fixed = super()._bytes_per_run(n_steps)
+    def _footprint(self, n_steps: int) -> Footprint:
+        fixed = super()._footprint(n_steps)
         if self._form == "primal":
             return fixed
         keeps_all = self._variant.rule == engine.rules.ALWAYS and not self._variant.mistakes_only
         rows = min(n_steps, int(self.max_labels.max()), n_steps if keeps_all else _USUAL_STORED)
         # Twice over: growing holds the old buffers beside the new.
-        return fixed + 2 * rows * (8 * rows + 12 * min(self.n_features, _USUAL_STORED))
+        growth = 2 * rows * (8 * rows + 12 * min(self.n_features, _USUAL_STORED))
+        return Footprint(fixed.run_bytes + growth)
 
     def _stored_width(self, block: Block) -> int:
         if self._form == "primal" or not block.y.numel():
@@ -170,7 +176,7 @@ class LeastSquaresSampler(Sampler):
         }
         size = self.n_runs * sum(torch.Size(s).numel() * t.itemsize for s, t in shapes.values())
         what = f"{self.n_runs} run(s) in the dual form, with room for {capacity:,} rows each,"
-        memory.require(size, self.device, what, self._memory_limit)
+        memory.require(size, self.device, what)
         for name, (shape, dtype) in shapes.items():
             old = self._buffers.get(name)
             self._add_state(name, *shape, dtype=dtype)
@@ -196,6 +202,7 @@ class ThresholdSampler(LeastSquaresSampler):
     """
 
     _domains = {"threshold": NON_NEGATIVE, "rate": RATE}
+    _appetites = ("threshold",)
 
     def __init__(
         self,

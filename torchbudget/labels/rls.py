@@ -13,19 +13,19 @@ from torchbudget.labels.least_squares import (
 from torchbudget.settings import Domain, PerRun
 
 
-class RLS(UnselectiveSampler):
+class RLS(UnselectiveSampler, version=1):
     """Ask for every label and store every row: online ridge regression on ±1."""
 
     _variant = Variant(rules.ALWAYS)
 
 
-class SOP(UnselectiveSampler):
+class SOP(UnselectiveSampler, version=1):
     """The second-order perceptron: ask for every label, and store only mistakes."""
 
     _variant = Variant(rules.ALWAYS, mistakes_only=1)
 
 
-class RandomSampler(LeastSquaresSampler):
+class RandomSampler(LeastSquaresSampler, version=1):
     """The control: ask with probability ``rate``, whatever the row, and store it."""
 
     _domains = {"rate": Domain("must be a share from 0 to 1.", lambda v: 0 <= v <= 1)}

@@ -8,10 +8,11 @@ from torchbudget.labels.least_squares import LeastSquaresOptions, LeastSquaresSa
 from torchbudget.settings import POSITIVE, PerRun
 
 
-class SOLE(LeastSquaresSampler):
+class SOLE(LeastSquaresSampler, version=1):
     """Ask with probability ``beta / (beta + |D|)``, and store mistakes. ``rate`` steers beta."""
 
     _domains = {"beta": POSITIVE, "rate": RATE}
+    _appetites = ("beta",)
     _threshold_name = "beta"
     _variant = Variant(rules.MARGIN_AGAINST_COIN, mistakes_only=1)
 

@@ -12,7 +12,7 @@ from torchbudget.labels.least_squares import (
 from torchbudget.settings import NON_NEGATIVE, Domain, PerRun, SettingError
 
 
-class SS(ThresholdSampler):
+class SS(ThresholdSampler, version=1):
     """Ask when the margin is small, and store every row asked for.
 
     Asks when ``N·D² ≤ threshold·‖x‖²·ln t``, with N rows stored and D = w·x / (1 + xᵀPx).
@@ -21,13 +21,13 @@ class SS(ThresholdSampler):
     _variant = Variant(rules.SMALL_MARGIN, LOG)
 
 
-class SSMD(ThresholdSampler):
+class SSMD(ThresholdSampler, version=1):
     """Ask as SS does, and store only mistakes. N counts the rows stored, not the labels."""
 
     _variant = Variant(rules.SMALL_MARGIN, LOG, mistakes_only=1)
 
 
-class SSNL(LeastSquaresSampler):
+class SSNL(LeastSquaresSampler, version=1):
     """Ask for the label of the row after one that meets SS's test, so stored rows are unbiased.
 
     Args:
@@ -42,6 +42,7 @@ class SSNL(LeastSquaresSampler):
         "rate": RATE,
         "eigenvalue": Domain("must be above 0, or None.", lambda v: 0 < v < 1e300, absent=0.0),
     }
+    _appetites = ("threshold", "eigenvalue")
 
     def __init__(
         self,

@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from torchbudget.data.source import Generator
+from torchbudget.description import coefficients, describe
 from torchbudget.labels import OneVsRest
-from torchbudget.labels.base import Sampler
 from torchbudget.learner import Learner
-from torchbudget.registry import learner_classes, learner_keys
+from torchbudget.registry import learner_classes
 from torchbudget.sweep.running.scores import errors, regret
 from torchbudget.sweep.running.streams import (
     GeneratedStreams,
@@ -30,7 +29,7 @@ _WIDEST_CURVE = 1000  # the last point over the first
 
 
 def is_sampler(name: str) -> bool:
-    return issubclass(learner_classes()[name], Sampler)
+    return describe(learner_classes()[name]).family == "labels"
 
 
 def build(
@@ -43,7 +42,7 @@ def build(
         for key, values in settings.levels.items()
         if key != "learner"
     }
-    if "n_examples" in learner_keys(cls):
+    if "n_examples" in describe(cls).parameters:
         caps, reads = (np.array(keys.get(key), float) for key in ("max_attributes", "k"))
         keys["n_examples"] = np.fmin(lengths, caps // reads).clip(1).astype(np.int64)
     learner: Any = cls(shape.n_features, **keys, seed=seeds, device=device)
@@ -136,7 +135,7 @@ class Batch:
         return {name: values[scored] for name, values in self._scores.items()}, scored.sum(1)
 
     def weights(self) -> dict[str, np.ndarray]:
-        if (linear := _linear(self.learner)) is None:
+        if (linear := coefficients(self.learner)) is None:
             return {}
         weight, bias = (part.to(self.learner.dtype).cpu().numpy() for part in linear)
         return {"weight": weight, "bias": bias}
@@ -158,7 +157,7 @@ class Batch:
 
     def _measures(self, module: Any, due: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         learner: Any = inner(module)
-        linear, seen = _linear(learner), learner.examples_seen
+        linear, seen = coefficients(learner), learner.examples_seen
         found = {"examples_seen": seen}
         if self._is_sampler:
             found |= {
@@ -200,10 +199,3 @@ class Batch:
 
 def within(arrays: dict[str, np.ndarray], prefix: str) -> dict[str, np.ndarray]:
     return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
-
-
-def _linear(learner: Learner) -> tuple[Tensor, Tensor] | None:
-    try:
-        return learner._linear()
-    except AttributeError:  # a kernel learner has no weights
-        return None

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from torchbudget import memory
 from torchbudget.sweep.results.halving import outcomes, rounds
 from torchbudget.sweep.results.ranking import rivals
 from torchbudget.sweep.running.batch import Batch
@@ -67,10 +68,9 @@ def _trial(sweep: Sweep, sizer: Sizer, runs: np.ndarray, divisor: int) -> float:
     Batch(sweep.grid, sweep.load, runs[:1], divisor, sweep.machine.device).advance(1)
     started = time.perf_counter()
     batch = Batch(sweep.grid, sweep.load, runs, divisor, sweep.machine.device)
-    batch.learner._memory_limit = sweep.machine.memory // 4
     block_steps = sizer.block_steps(len(runs), len(np.unique(batch.seeds)))
     built = now = time.perf_counter()
-    with suppress(MemoryError):
+    with suppress(MemoryError), memory.at_most(sweep.machine.memory // 4):
         while batch.step < batch.n_steps and now - built < _SAMPLE_SECONDS:
             batch.advance(block_steps, scored=False)
             now = time.perf_counter()

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from torchbudget import memory
-from torchbudget.attributes.grouped import GroupedLearner
 from torchbudget.data.source import DataError, Dataset
+from torchbudget.description import footprint
 from torchbudget.settings import SettingError
 from torchbudget.sweep.errors import SweepError
 from torchbudget.sweep.results.ranking import rivals
@@ -174,11 +174,10 @@ class Costs:
                 raise self._error(corners, f"{fault} Raise --memory.") from None
             except ValueError as error:
                 raise self._spec.error(self._place(corners), str(error)) from None
-            if isinstance(module, GroupedLearner):
-                sums_bytes = module._group_bytes() + 24 * min(shape.n_rows, _BLOCK_OF_SUMS)
-                state_bytes = module._bytes_per_run(0) - module._group_bytes()
-            else:
-                state_bytes = max(state_bytes, inner(module)._bytes_per_run(shape.n_rows))
+            run_bytes, shared_bytes = footprint(inner(module), shape.n_rows)
+            state_bytes = max(state_bytes, run_bytes)
+            if shared_bytes:
+                sums_bytes = shared_bytes + 24 * min(shape.n_rows, _BLOCK_OF_SUMS)
         weight_bytes = 8 * (shape.n_features + 1) * (shape.n_classes if shape.n_classes > 2 else 1)
         n_points = int((curve_steps(self._grid.curve, shape.n_rows) < shape.n_rows).sum()) + 1
         return Cost(shape, state_bytes, sums_bytes, weight_bytes, n_points)

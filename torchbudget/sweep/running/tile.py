@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
+from torchbudget import memory
 from torchbudget.learner import PaidValueError
 from torchbudget.sweep.errors import SweepError
 from torchbudget.sweep.running.batch import Batch, within
@@ -97,14 +98,14 @@ class TileRun:
     def _run_batch(self, runs: np.ndarray) -> None:
         machine, (state, self._state) = self.sizer.machine, (self._state, {})
         batch = Batch(self.tile.grid, self.load, runs, self.tile.divisor, machine.device)
-        batch.learner._memory_limit = machine.memory // 4
         if state:
             batch.restore(state)
         del state
         block_steps = self.sizer.block_steps(len(runs), len(np.unique(batch.seeds)))
         while batch.step < batch.n_steps:
             steps, seconds = batch.run_steps, batch.kernel_seconds
-            batch.advance(block_steps)
+            with memory.at_most(machine.memory // 4):  # bounds state that grows
+                batch.advance(block_steps)
             self.tally.run_steps += batch.run_steps - steps
             self.tally.kernel_seconds += batch.kernel_seconds - seconds
             self.report(self._results.n_runs + len(runs) * batch.step / batch.n_steps)

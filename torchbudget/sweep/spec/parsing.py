@@ -17,9 +17,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from torchbudget.data import SOURCES
 from torchbudget.data.files.reading import printable
 from torchbudget.data.source import Source
-from torchbudget.registry import learner_classes, learner_keys
+from torchbudget.registry import learner_classes
 from torchbudget.settings import MAX_RUNS, SettingError
 from torchbudget.sweep.errors import SweepError
+from torchbudget.sweep.spec.settings import keys_of
 
 SpecLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -27,7 +28,6 @@ MAX_TASKS = 100_000
 MAX_POINTS = 10_000
 EXAMPLES = Path(__file__).parents[2] / "specs"
 _LARGEST_FILE = 2**26
-_LIST_KEYS = frozenset({"prices"})
 _NONE = "none"
 
 
@@ -194,24 +194,23 @@ def _learner_axes(table: dict[str, Any], place: str) -> dict[str, list[Any]]:
     if not isinstance(name, str) or name not in classes:
         found = f" = {shown(name)}: no such learner" if "name" in table else " is missing"
         raise SweepError(f"{place}.name{found}. {_choices(name, classes)}")
-    keys, domains = learner_keys(classes[name]), classes[name]._all_domains()
-    keys.pop("n_examples", None)
+    keys = keys_of(name)
     for key in table:
         if key not in ("name", *keys):
             elsewhere = {"n_examples": "Set it under [data].", "seed": "Set `seeds` at the top."}
             advice = elsewhere.get(key) or _choices(key, keys)
             raise SweepError(f"{place}.{key}: {name} has no such key. {advice}")
     axes: dict[str, list[Any]] = {"learner": [name]}
-    for key, (default, per_run) in keys.items():
+    for key, (default, domain, _, is_list) in keys.items():
         values = []
-        for value in _axis(table.get(key, default), key in _LIST_KEYS, f"{place}.{key}"):
+        for value in _axis(table.get(key, default), is_list, f"{place}.{key}"):
             if value == _NONE and default is None:
                 value = None
             try:
-                if not per_run:
-                    value = _shared_value(key, value)
+                if domain is None:
+                    value = _shared_value(key, value, is_list)
                 elif value is not None:
-                    value = (int if domains[key].whole else float)(domains[key].check(key, value))
+                    value = (int if domain.whole else float)(domain.check(key, value))
             except (SettingError, OverflowError) as error:
                 reason = getattr(error, "reason", "is too large.")
                 raise SweepError(f"{place}.{key} = {shown(value)}: {reason}") from None
@@ -220,8 +219,8 @@ def _learner_axes(table: dict[str, Any], place: str) -> dict[str, list[Any]]:
     return axes
 
 
-def _shared_value(key: str, value: Any) -> Any:
-    if key in _LIST_KEYS and value is not None:
+def _shared_value(key: str, value: Any, is_list: bool) -> Any:
+    if is_list and value is not None:
         if not isinstance(value, list) or not all(type(item) in (int, float) for item in value):
             raise SettingError(key, value, "must be a list of numbers.")
         return tuple(map(float, value))

@@ -7,16 +7,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from torchbudget.registry import Key, learner_classes, learner_keys
+from torchbudget.description import Parameter, Role, describe
+from torchbudget.registry import learner_classes
 
 _UNKNOWN = 2**31 - 1  # the code of a value that these settings do not have
 
 
 @functools.cache
-def keys_of(learner: str) -> dict[str, Key]:
+def keys_of(learner: str) -> dict[str, Parameter]:
     """Return the keys that tell a learner's settings apart. The data gives ``n_examples``."""
     cls = learner_classes().get(learner)
-    return {k: key for k, key in (learner_keys(cls) if cls else {}).items() if k != "n_examples"}
+    parameters = describe(cls).parameters if cls else {}
+    return {key: about for key, about in parameters.items() if about.role is not Role.LENGTH}
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Settings:
         levels = {k: [tuple(v) if isinstance(v, list) else v for v in levels[k]] for k in levels}
         names = levels["learner"]
         for code, name in enumerate(names):
-            for key, (default, _) in keys_of(name).items():
+            for key, (default, *_) in keys_of(name).items():
                 if key not in levels:
                     levels[key], codes = [], np.pad(codes, ((0, 0), (0, 1)), constant_values=-1)
                 column = list(levels).index(key)
