@@ -4,7 +4,7 @@ import numpy as np
 
 from torchbudget.engines import host
 from torchbudget.engines.host import Array, Parts
-from torchbudget.engines.moments.parts import LARGEST_VALUE
+from torchbudget.engines.moments import parts as at
 
 
 @host.kernel
@@ -116,28 +116,26 @@ def _read(
             record.fault[run, 0], record.fault[run, 1] = row, columns[i]
             return False
         largest = max(largest, abs(values[i]))
-    state.diverged[run] = largest > LARGEST_VALUE
-    return largest <= LARGEST_VALUE
+    state.diverged[run] = largest > at.LARGEST_VALUE
+    return largest <= at.LARGEST_VALUE
 
 
 @host.helper
 def _add(run: int, y: float, n: int, state: Parts, columns: Array, values: Array) -> None:
     target = state.target_sums[run]
     if state.examples_seen[run] == 0:
-        target[0] = y
-    y -= target[0]
-    target[1] += y
-    target[2] += y * y
+        target[at.ORIGIN] = y
+    y -= target[at.ORIGIN]
+    target[at.Y] += y
+    target[at.YY] += y * y
     for i in range(n):
         sums, marks = state.column_sums[run, columns[i]], state.landmarks[run, columns[i]]
-        if sums[0] == 0:
-            marks[0] = values[i]
-        x = values[i] = values[i] - marks[0]
-        marks[1], marks[2] = min(marks[1], x), max(marks[2], x)
-        _add_powers(sums, 0, 1.0, y)
-        _add_powers(sums, 3, x, y)
-        sums[2] += y * y
-        sums[5] += x * x
+        if sums[at.READS] == 0:
+            marks[at.ORIGIN] = values[i]
+        x = values[i] = values[i] - marks[at.ORIGIN]
+        marks[at.LEAST], marks[at.GREATEST] = min(marks[at.LEAST], x), max(marks[at.GREATEST], x)
+        _add_powers(sums, at.READS, 1.0, y, y)
+        _add_powers(sums, at.X, x, y, x)
     for i in range(n):
         high = state.slot[run, columns[i]]
         if high <= 0:
@@ -146,16 +144,14 @@ def _add(run: int, y: float, n: int, state: Parts, columns: Array, values: Array
             low = state.slot[run, columns[j]]
             if 0 <= low < high:
                 sums = state.pair_sums[run, high * (high - 1) // 2 + low]
-                _add_powers(sums, 0, 1.0, y)
-                _add_powers(sums, 3, values[i], y)
-                _add_powers(sums, 6, values[j], y)
-                sums[2] += y * y
-                sums[5] += values[i] * values[i]
-                sums[8] += values[j] * values[j]
-                sums[9] += values[i] * values[j]
+                _add_powers(sums, at.READS, 1.0, y, y)
+                _add_powers(sums, at.X, values[i], y, values[i])
+                _add_powers(sums, at.LOWER_X, values[j], y, values[j])
+                sums[at.PRODUCT] += values[i] * values[j]
 
 
 @host.inlined
-def _add_powers(sums: Array, at: int, x: float, y: float) -> None:
-    sums[at] += x
-    sums[at + 1] += x * y
+def _add_powers(sums: Array, first: int, x: float, y: float, squared: float) -> None:
+    sums[first] += x
+    sums[first + 1] += x * y
+    sums[first + 2] += squared * squared

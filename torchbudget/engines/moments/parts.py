@@ -12,8 +12,10 @@ from torchbudget.engines.engine import Engine
 
 # A run that meets a larger value is marked as diverged: its sums of products could overflow.
 LARGEST_VALUE = 1e100
-COLUMN_SUMS = 6  # 1, y, yy, x, xy, xx
-PAIR_SUMS = 10  # 1, y, yy, then x, xy, xx of the higher slot, those of the lower, and the product
+# A column keeps the sums up to XX. A pair keeps those for its higher slot, and then the rest.
+READS, Y, YY, X, XY, XX, LOWER_X, LOWER_XY, LOWER_XX, PRODUCT = range(10)
+COLUMN_SUMS, PAIR_SUMS = XX + 1, PRODUCT + 1
+ORIGIN, LEAST, GREATEST = range(3)
 
 
 class Settings(NamedTuple):
@@ -37,8 +39,8 @@ class State(NamedTuple):
     phase_end: Tensor  # [runs], int64: the count of examples at which the plan is next redrawn
     tickets: Tensor  # [runs, features + 1], int64: running total of weights, in order of price
     slot: Tensor  # [runs, features], int64: a column's place in the table of pairs, or -1
-    target_sums: Tensor  # [runs, 3]: origin, y, yy
-    landmarks: Tensor  # [runs, features, 3]: origin, and the least and greatest value less it
+    target_sums: Tensor  # [runs, 3]: ORIGIN, Y, YY
+    landmarks: Tensor  # [runs, features, 3]: ORIGIN, and the LEAST and GREATEST value less it
     column_sums: Tensor  # [runs, features, COLUMN_SUMS]
     pair_sums: Tensor  # [runs, pairs, PAIR_SUMS]: slots i > j are at i (i - 1) / 2 + j
 
