@@ -174,10 +174,10 @@ def test_a_read_only_directory_is_named_and_can_still_be_read(sweep, spec, monke
 def test_a_newer_format_is_refused_untouched(sweep, spec, files):
     sweep(spec)
     manifest = Path("out/manifest.json")
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 3}))
     before = files(pattern="**/*")
     for use in (lambda: sweep(spec), lambda: read_sweep("out")):
-        with pytest.raises(SweepError, match="format 2, from a newer torchbudget"):
+        with pytest.raises(SweepError, match="format 3, from a newer torchbudget"):
             use()
     assert files(pattern="**/*") == before
 

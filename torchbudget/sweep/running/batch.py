@@ -22,8 +22,8 @@ from torchbudget.sweep.running.streams import (
 )
 from torchbudget.sweep.spec.grid import Grid
 from torchbudget.sweep.spec.settings import Settings
+from torchbudget.sweep.storage.directory import STATUSES
 
-STATUSES = ("ok", "diverged", "stalled", "dropped")
 _FIRST_POINT = 10
 _WIDEST_CURVE = 1000  # the last point over the first
 

@@ -9,7 +9,7 @@ from torchbudget import memory
 from torchbudget.sweep.results.halving import outcomes, rounds
 from torchbudget.sweep.results.ranking import rivals
 from torchbudget.sweep.running.batch import Batch
-from torchbudget.sweep.running.machine import size_text
+from torchbudget.sweep.running.machine import duration_text, size_text
 from torchbudget.sweep.running.plan import alike, cut
 from torchbudget.sweep.running.run import Sweep
 from torchbudget.sweep.running.sizing import Cost, Sizer
@@ -32,7 +32,7 @@ def dry_run(sweep: Sweep) -> str:
             cost = sweep.costs.of(piece[0])
             sizer, places = sweep.costs.sizer(piece[0], machine), grid.places(piece)
             size = sizer.batch_ends(places, divisor)[0]
-            kind = min(int(grid.settings.batchable[places.setting[0]]), _MOST_SAMPLES)
+            kind = min(int(grid.batchable[places.setting[0]]), _MOST_SAMPLES)
             if kind not in trials:
                 trials[kind] = _trial(sweep, sizer, piece[:size], divisor), cost
             per_run, tried = trials[kind]
@@ -54,12 +54,6 @@ def dry_run(sweep: Sweep) -> str:
         f"disk    about {size_text(disk)} more in {sweep.directory.path}\n"
         f"time    about {duration_text(seconds)} on {where}"
     )
-
-
-def duration_text(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
 
 
 def _trial(sweep: Sweep, sizer: Sizer, runs: np.ndarray, divisor: int) -> float:

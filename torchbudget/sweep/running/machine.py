@@ -89,3 +89,9 @@ def parse_size(size: int | str) -> int:
 def size_text(n_bytes: float) -> str:
     unit = next((unit for unit in "TGM" if n_bytes >= _UNITS[unit]), "K")
     return f"{n_bytes / _UNITS[unit]:,.1f} {unit}B"
+
+
+def duration_text(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"

@@ -96,7 +96,7 @@ def alike(grid: Grid, runs: np.ndarray) -> list[np.ndarray]:
     if not len(runs):
         return []
     setting, task, seed, split = grid.places(runs)
-    groups = grid.settings.batchable
+    groups = grid.batchable
     kind = task * (groups.max() + 1) + groups[setting]
     order = np.argsort((kind * len(grid.seeds) + seed) * len(grid.splits) + split, kind="stable")
     return np.split(runs[order], np.flatnonzero(np.diff(kind[order])) + 1)

@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -73,9 +73,9 @@ class Sweep:
         default = Path("checkpoints", Path(self.spec.name).stem)
         self.directory = Directory(default if out is None else Path(out).expanduser())
         self.directory.check_is_ours()
-        with suppress(DamagedError):
-            self.directory.read_manifest()  # refuses a newer format
-        self.grid, sources = expand(self.spec)
+        halving_rule = self.directory.halving_rule()
+        grid, sources = expand(self.spec)
+        self.grid = replace(grid, halving_rule=halving_rule)
         self.load = Loader(sources, min(machine.memory // 8, _MOST_KEPT_DATA))
         self.costs = Costs(self.spec, self.grid, self.load, machine)
         self.finished = Finished(self.directory, self.grid)
@@ -89,8 +89,12 @@ class Sweep:
             "sweep": name_of(Bundle({"grid": name_of(self.grid.bundle()), "halving": halving}, {})),
             "spec_name": self.spec.name,
             "spec_folder": str(self.spec.folder),
+            "spec_folder_relative": os.path.relpath(
+                self.spec.folder.resolve(), self.directory.path.resolve()
+            ),
             "spec": self.spec.text,
             "halving": halving,
+            "halving_rule": self.grid.halving_rule,
             "notes": self.costs.notes,
             "versions": versions(),
         }

@@ -117,7 +117,7 @@ class Costs:
         self._costs: dict[tuple[int, int], Cost] = {}
         notes: dict[str, None] = {}
         built: dict[tuple[int, Shape], Cost] = {}
-        groups = grid.settings.batchable
+        groups = grid.batchable
         members = np.split(np.argsort(groups, kind="stable"), np.bincount(groups).cumsum()[:-1])
         corners = [_corners(grid.settings.take(indices)) for indices in members]
         samplers = [is_sampler(settings.levels["learner"][0]) for settings in corners]
@@ -143,7 +143,7 @@ class Costs:
 
     def of(self, run: int) -> Cost:
         setting, task, _, _ = self._grid.places(np.array(run))
-        return self._costs[int(task), int(self._grid.settings.batchable[setting])]
+        return self._costs[int(task), int(self._grid.batchable[setting])]
 
     def _check_task(self, settings: Settings, shape: Shape, sampler: bool, sparse: bool) -> None:
         if shape.generated and self._spec.options.folds:

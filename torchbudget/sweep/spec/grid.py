@@ -7,7 +7,7 @@ sweep's numbering: each carries the axes of its own runs, and is matched to a gr
 import functools
 import hashlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,14 +16,22 @@ from torchbudget.data import SOURCES
 from torchbudget.data.source import DataError, Source
 from torchbudget.sweep.errors import SweepError
 from torchbudget.sweep.spec.parsing import Spec
+from torchbudget.sweep.spec.provenance import LearnerInfo, Metric
 from torchbudget.sweep.spec.settings import Settings, rank
 from torchbudget.sweep.storage.files import Bundle
+
+HALVING_RULE = 2  # that of a new directory; one that was begun in format 1 keeps rule 1
 
 
 class Task(NamedTuple):
     columns: dict[str, Any]  # the data's parameters
     paths: dict[str, str]  # as the spec writes them, where they are an axis
     fingerprint: str
+
+    @property
+    def is_users(self) -> bool:
+        """Whether the rows come from a user's function or tensors."""
+        return self.columns["source"] not in SOURCES
 
 
 class Split(NamedTuple):
@@ -50,10 +58,15 @@ class Grid:
     seeds: np.ndarray  # sorted
     splits: list[Split]
     curve: int | list[int]
+    learners: dict[str, LearnerInfo]
+    metrics: tuple[Metric, ...] = ()  # beyond the squared error and the share of wrong classes
+    rank_by: Metric | None = None
+    halving_rule: int = HALVING_RULE
 
     @classmethod
     def stored(cls, bundle: Bundle) -> Self:
         header, arrays = bundle
+        learners, rank_by = header.get("learners", {}), header.get("rank_by")
         return cls(
             Settings.stored(header["levels"], arrays["settings"]),
             [
@@ -63,6 +76,10 @@ class Grid:
             arrays["seeds"],
             [Split(**split) for split in header["splits"]],
             header["curve"],
+            {n: LearnerInfo.stored(n, learners.get(n)) for n in header["levels"]["learner"]},
+            tuple(Metric(**metric) for metric in header.get("metrics", ())),
+            Metric(**rank_by) if rank_by else None,
+            header.get("halving_rule", 1),
         )
 
     @property
@@ -75,12 +92,30 @@ class Grid:
     def places(self, runs: np.ndarray) -> Places:
         return Places(*np.unravel_index(runs, self.shape))
 
+    def learner_of(self, run: int) -> str:
+        return self.settings.row(int(self.places(np.array(run)).setting))["learner"]
+
+    @functools.cached_property
+    def batchable(self) -> np.ndarray:
+        """A number [settings] that is equal where settings can be runs of one learner object."""
+        shared = {key for learner in self.learners.values() for key in learner.shared}
+        keys = sorted(shared & set(self.settings.levels))
+        masks = {
+            key: np.array([key in self.learners[n].shared for n in self.settings.levels["learner"]])
+            for key in keys
+        }
+        return self.settings.groups({k: masks[k][self.settings.column("learner")] for k in keys})
+
     def bundle(self) -> Bundle:
         header = {
             "levels": self.settings.levels,
             "tasks": [task._asdict() for task in self.tasks],
             "splits": [split._asdict() for split in self.splits],
             "curve": self.curve,
+            "learners": {name: learner.record() for name, learner in self.learners.items()},
+            "metrics": [metric.record() for metric in self.metrics],
+            "rank_by": self.rank_by and self.rank_by.record(),
+            "halving_rule": self.halving_rule,
         }
         return Bundle(header, {"settings": self.settings.codes, "seeds": self.seeds})
 
@@ -89,19 +124,25 @@ class Grid:
         used, places = zip(
             *(np.unique(axis, return_inverse=True) for axis in self.places(runs)), strict=True
         )
-        own = Grid(
-            self.settings.take(used[0]),
-            [self.tasks[index] for index in used[1]],
-            self.seeds[used[2]],
-            [self.splits[index] for index in used[3]],
-            self.curve,
+        settings = self.settings.take(used[0])
+        own = replace(
+            self,
+            settings=settings,
+            tasks=[self.tasks[index] for index in used[1]],
+            seeds=self.seeds[used[2]],
+            splits=[self.splits[index] for index in used[3]],
+            learners={name: self.learners[name] for name in settings.levels["learner"]},
         )
         header, arrays = own.bundle()
+        del header["rank_by"], header["halving_rule"]  # no run depends on these
         numbers = np.asarray(np.ravel_multi_index(places, own.shape))
         return Bundle(header | {"divisor": divisor}, arrays | {"runs": numbers})
 
     def locate(self, described: Bundle) -> np.ndarray:
-        """Return the number here of each described run, or -1 for one that this grid lacks."""
+        """Return the number here of each described run, or -1 for one that this grid lacks.
+
+        It lacks those that other code of the user's made, or that miss one of its metrics.
+        """
         other = Grid.stored(described)
         seed = np.searchsorted(self.seeds, other.seeds).clip(max=len(self.seeds) - 1)
         positions = (
@@ -112,15 +153,22 @@ class Grid:
         )
         theirs = other.places(described.arrays["runs"])
         places = [axis[at] for axis, at in zip(positions, theirs, strict=True)]
-        known = (np.min(places, 0) >= 0) & (other.curve == self.curve)
+        known = (np.min(places, 0) >= 0) & (other.curve == self.curve) & self._same_code(other)
         return np.where(known, np.ravel_multi_index(places, self.shape, mode="clip"), -1)
+
+    def _same_code(self, other: "Grid") -> bool:
+        theirs = {(metric.name, metric.code) for metric in other.metrics}
+        return all((metric.name, metric.code) in theirs for metric in self.metrics) and all(
+            self.learners.get(name, learner).code == learner.code
+            for name, learner in other.learners.items()
+        )
 
     def _find_task(self, task: Task) -> int:
         alike = self._tasks_by_columns.get(frozenset(task.columns.items()), [])
         for index in sorted(alike, key=lambda index: self.tasks[index].paths != task.paths):
             if self.tasks[index].fingerprint == task.fingerprint:
                 return index
-            if self.tasks[index].paths == task.paths:
+            if self.tasks[index].paths == task.paths and not task.is_users:
                 name = " ".join([task.columns["source"], *task.paths.values()])
                 raise SweepError(
                     f"the data ({name}) has changed since this directory's runs were made: its "
@@ -159,7 +207,9 @@ def expand(spec: Spec) -> tuple[Grid, list[Source]]:
     )
     splits = [Split(share=options.validation or 0.0)]
     splits += [Split(fold, options.folds or 0) for fold in range(options.folds or 0)]
-    grid = Grid(Settings.of(spec.learners), list(tasks), seeds, splits, options.curve)
+    settings = Settings.of(spec.learners)
+    learners = {name: spec.classes[name] for name in settings.levels["learner"]}
+    grid = Grid(settings, list(tasks), seeds, splits, options.curve, learners)
     return grid, list(sources)
 
 

@@ -5,7 +5,7 @@ import json
 import math
 import os
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -20,6 +20,7 @@ from torchbudget.data.source import Source
 from torchbudget.registry import learner_classes
 from torchbudget.settings import MAX_RUNS, SettingError
 from torchbudget.sweep.errors import SweepError
+from torchbudget.sweep.spec.provenance import LearnerInfo
 from torchbudget.sweep.spec.settings import keys_of
 
 SpecLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
@@ -85,6 +86,7 @@ class Spec:
     options: Options
     learners: list[dict[str, list[Any]]]  # the axes of each table, "learner" and defaults included
     sources: list[tuple[Source, dict[str, str]]]  # each with those of its paths that are an axis
+    classes: dict[str, LearnerInfo]
 
     def error(self, place: str, fault: str) -> SweepError:
         return SweepError(f"{self.name}: {place}: {fault}")
@@ -114,7 +116,7 @@ def read_spec(spec: SpecLike) -> Spec:
     return parse_spec(text, path.name, path.absolute().parent)
 
 
-def parse_spec(text: str, name: str, folder: Path) -> Spec:
+def parse_spec(text: str, name: str, folder: Path, importing: bool = True) -> Spec:
     try:
         options = Options(**tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
@@ -139,18 +141,31 @@ def parse_spec(text: str, name: str, folder: Path) -> Spec:
         for axes, place in zip(data, places, strict=True)
         for values in itertools.product(*axes.values())
     ]
-    return Spec(name, text, folder, options, learners, sources)
+    names = [axes["learner"][0] for axes in learners]
+    classes = {name: LearnerInfo.of(learner_classes()[name]) for name in names}
+    return Spec(name, text, folder, options, learners, sources, classes)
 
 
 def standalone(text: str, folder: Path) -> dict[str, Any]:
     """Return a spec as a dict whose paths are absolute."""
     spec = tomllib.loads(text)
-    path_keys = {key for source in SOURCES.values() for key in source.path_keys}
-    for table in spec["data"] if isinstance(spec["data"], list) else [spec["data"]]:
-        for key in path_keys & set(table):
-            paths = [str(_resolved(path, folder)) for path in _axis(table[key], False, key)]
-            table[key] = paths if isinstance(table[key], list) else paths[0]
+    for table, key in _path_entries(spec):
+        paths = [str(_resolved(path, folder)) for path in _axis(table[key], False, key)]
+        table[key] = paths if isinstance(table[key], list) else paths[0]
     return spec
+
+
+def finds_its_data(text: str, folder: Path) -> bool:
+    entries = _path_entries(tomllib.loads(text))
+    paths = (path for table, key in entries for path in _axis(table[key], False, key))
+    return all(_resolved(path, folder).exists() for path in paths)
+
+
+def _path_entries(spec: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
+    for table in spec["data"] if isinstance(spec["data"], list) else [spec["data"]]:
+        names = [name for name in _axis(table["source"], False, "source") if name in SOURCES]
+        for key in {key for name in names for key in SOURCES[name].path_keys} & set(table):
+            yield table, key
 
 
 def literal(value: Any) -> str:

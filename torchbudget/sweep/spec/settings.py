@@ -103,13 +103,6 @@ class Settings:
         codes = np.stack([self.column("learner"), *columns], 1)
         return np.unique(_as_words(codes), return_inverse=True)[1]
 
-    @functools.cached_property
-    def batchable(self) -> np.ndarray:
-        """A number [settings] that is equal where settings can be runs of one learner object."""
-        names = self.levels["learner"]
-        shared = {k for name in names for k, key in keys_of(name).items() if not key.per_run}
-        return self.groups(dict.fromkeys(sorted(shared & set(self.levels)), np.array(True)))
-
     def _encode(self, key: str, values: Iterable[Any]) -> np.ndarray:
         return np.array([self._positions[key].get(value, _UNKNOWN) for value in values], np.int32)
 

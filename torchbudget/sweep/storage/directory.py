@@ -5,7 +5,7 @@ import logging
 import platform
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,8 @@ import numpy as np
 
 from torchbudget import __version__
 from torchbudget.sweep.errors import SweepError
-from torchbudget.sweep.spec.grid import Grid
+from torchbudget.sweep.spec.grid import HALVING_RULE, Grid
+from torchbudget.sweep.spec.parsing import finds_its_data
 from torchbudget.sweep.storage.files import (
     Bundle,
     DamagedError,
@@ -25,7 +26,8 @@ from torchbudget.sweep.storage.files import (
     write_bundle,
 )
 
-FORMAT = 1
+FORMAT = 2
+STATUSES = ("ok", "diverged", "stalled", "dropped")  # a part holds the position
 log = logging.getLogger("torchbudget")
 
 
@@ -76,6 +78,25 @@ class Directory:
         with replacing(self.manifest, self.work) as temporary:
             temporary.write_text(json.dumps(manifest | {"crc32": _checksum(manifest)}, indent=1))
 
+    def spec_folder(self, manifest: dict[str, Any]) -> Path:
+        """Return what the spec's paths are relative to now, if it has moved with the sweep."""
+        here, first = self.path.resolve(), Path(manifest["spec_folder"])
+        if relative := manifest.get("spec_folder_relative"):
+            folders = [(here / relative).resolve(), first]
+        else:  # format 1. The data's fingerprint keeps a wrong guess from doing harm
+            folders = [first, here.parent.parent, here.parent, Path.cwd()]
+        folders.sort(key=lambda folder: not (folder / manifest["spec_name"]).is_file())
+        return next((f for f in folders if finds_its_data(manifest["spec"], f)), first)
+
+    def halving_rule(self) -> int:
+        """Return the rule that the directory was begun with. Refuse a newer format."""
+        with suppress(DamagedError):
+            if manifest := self.read_manifest():
+                return manifest.get("halving_rule", 1)
+        with suppress(DamagedError, OSError):
+            return read_bundle(self.grid).header.get("halving_rule", 1)
+        return HALVING_RULE
+
     def check_is_ours(self) -> None:
         """Refuse a directory in which a sweep would overwrite what it did not write."""
         names = ("manifest.json", "grid.safetensors", "results.parquet", "curves.parquet", "work")
@@ -111,7 +132,7 @@ class Directory:
                     stored = self.read(self.grid, "It is written afresh.")
                     if not stored or stored.checksum() != grid.bundle().checksum():
                         self.write(self.grid, grid.bundle())
-                    new = {"format": FORMAT, "sessions": []} | old | about
+                    new = {"format": FORMAT, "sessions": []} | old | about | {"format": FORMAT}
                     if new != old:
                         self.write_manifest(new)
                 elif old.get("sweep") != about["sweep"]:
@@ -124,10 +145,14 @@ class Directory:
 
 
 class Finished:
-    """What the parts hold of a grid's runs, on 1/divisor of their streams for each divisor."""
+    """What the parts hold of a grid's runs, on 1/divisor of their streams for each divisor.
 
-    def __init__(self, directory: Directory, grid: Grid) -> None:
-        self.directory, self.grid = directory, grid
+    Where two parts hold a run, that of the grid's version of its learner counts. With
+    ``recompute`` no other version counts at all.
+    """
+
+    def __init__(self, directory: Directory, grid: Grid, recompute: bool = False) -> None:
+        self.directory, self.grid, self.recompute = directory, grid, recompute
         self.tiles: list[str] = []  # the parts read so far
         self.damaged: set[str] = set()
         self._part: dict[int, np.ndarray] = {}
@@ -170,20 +195,37 @@ class Finished:
 
     def _take(self, tile: str, part: Bundle) -> None:
         runs, divisor = self.grid.locate(part), part.header["divisor"]
-        new = (runs >= 0) & (self.part(divisor)[runs] < 0)
         self._known.add(tile)
         self.damaged.discard(tile)
+        if runs.max() < 0:
+            return
+        version = version_of(part)
+        held = self.last(divisor, "learner_version")[runs]
+        if version == self.grid.learners[part.header["levels"]["learner"][0]].version:
+            new = (runs >= 0) & (held != version)
+        else:
+            new = (runs >= 0) & np.isnan(held) & (not self.recompute)
         if not new.any():
             return
+        for (its_divisor, _), values in self._last.items():
+            if its_divisor == divisor:
+                values[runs[new]] = np.nan
         self.part(divisor)[runs[new]] = len(self.tiles)
         self.tiles.append(tile)
         n_points = part.arrays["n_points"]
         last = part.arrays["points"][(n_points.cumsum() - 1)[new]]
         columns = dict(zip(part.header["measures"], last.T, strict=True))
-        for name, values in (columns | {"n_points": n_points[new]}).items():
+        for name, values in (
+            columns | {"n_points": n_points[new], "learner_version": version}
+        ).items():
             if (divisor, name) not in self._last:
                 self._last[divisor, name] = np.full(len(self.grid), np.nan)
             self._last[divisor, name][runs[new]] = values
+
+
+def version_of(tile: Bundle) -> int:
+    """Return the version of the learner that made a part or a checkpoint."""
+    return next((learner["version"] for learner in tile.header.get("learners", {}).values()), 1)
 
 
 def versions() -> dict[str, str]:

@@ -1,0 +1,67 @@
+"""What a directory records of the learners and metrics that made its runs.
+
+Reading needs these records alone, and so never imports a user's code.
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from torchbudget.description import Role, describe
+from torchbudget.learner import Family, Learner
+from torchbudget.registry import learner_classes
+
+
+@dataclass(frozen=True)
+class LearnerInfo:
+    family: Family
+    version: int
+    code: str  # the digest of a user's class; empty for the library's own
+    roles: dict[str, Role]
+    shared: tuple[str, ...]  # the keys that all the runs of one learner object have in common
+    cls: type[Learner] | None = field(default=None, compare=False)  # None once stored
+
+    @classmethod
+    def of(cls, learner: type[Learner], code: str = "") -> Self:
+        about = describe(learner)
+        keys = {k: key for k, key in about.parameters.items() if key.role is not Role.LENGTH}
+        roles = {name: key.role for name, key in keys.items()}
+        shared = tuple(name for name, key in keys.items() if not key.per_run)
+        return cls(about.family, about.version, code, roles, shared, learner)
+
+    @classmethod
+    def stored(cls, name: str, record: dict[str, Any] | None) -> "LearnerInfo":
+        """Format 1 has no record: it holds the library's own learners, at version 1."""
+        if name in learner_classes():  # its keys of today, which stored settings are given too
+            version = record["version"] if record else 1
+            return replace(_built_in(learner_classes()[name]), version=version)
+        assert record is not None
+        roles = {key: Role[role.upper()] for key, role in record["roles"].items()}
+        return cls(**record | {"roles": roles, "shared": tuple(record["shared"])})
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "family": self.family,
+            "version": self.version,
+            "code": self.code,
+            "roles": {key: role.name.lower() for key, role in self.roles.items()},
+            "shared": list(self.shared),
+        }
+
+    def having(self, role: Role) -> list[str]:
+        return [key for key, its_role in self.roles.items() if its_role is role]
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str  # its columns are test_<name> and validation_<name>
+    higher_is_better: bool
+    code: str = ""  # the digest of a user's function
+    function: Callable[..., Any] | None = field(default=None, compare=False)  # None once stored
+
+    def record(self) -> dict[str, Any]:
+        return {"name": self.name, "higher_is_better": self.higher_is_better, "code": self.code}
+
+
+_built_in = functools.cache(LearnerInfo.of)
