@@ -1,0 +1,53 @@
+"""The simulated card refuses what a real one refuses, so that passing on it means something."""
+
+import numpy as np
+import pytest
+import torch
+
+from scripts.gpu_simulator import simulated_cuda
+
+REFUSED = {
+    "arithmetic": lambda on_card, on_host: on_card + on_host,
+    "a list of tensors": lambda on_card, on_host: torch.cat([on_card, on_host]),
+    "another card": lambda on_card, on_host: on_card + on_host.to("cuda:1"),
+    "a card that is not there": lambda on_card, on_host: on_host.to("cuda:2"),
+    "writing to the host": lambda on_card, on_host: on_host[0].add_(on_card[0]),
+    "indexing the host": lambda on_card, on_host: on_host[on_card.long()],
+    "scattering from the host": lambda on_card, on_host: on_card.__setitem__([0, 1, 2], on_host),
+    "NumPy": lambda on_card, on_host: np.asarray([on_card[0]]),
+    "an integer product": lambda on_card, on_host: on_card.long() @ on_card.long(),
+    "more than there is": lambda on_card, on_host: on_card.new_zeros(2**18),
+}
+
+
+@pytest.mark.parametrize("mistake", REFUSED)
+def test_it_refuses(mistake):
+    with simulated_cuda(n_cards=2, memory=2**20):
+        tensors = torch.ones(3, device="cuda"), torch.ones(3)
+        with pytest.raises((RuntimeError, TypeError), match=r"(?i)cuda|device"):
+            REFUSED[mistake](*tensors)
+
+
+def test_results_live_where_cuda_puts_them():
+    with simulated_cuda(n_cards=2), torch.cuda.device(1):
+        on_host = torch.eye(3)
+        x = on_host.cuda()
+        stay = [x[1:], x * on_host[0, 0], x[torch.arange(2)], torch.zeros_like(x), x.to(int)]
+        stay += [x.new_tensor([1]), on_host.to(x), x.to_sparse().values(), torch.vmap(torch.sum)(x)]
+        stay += [torch.as_tensor(on_host, device="cuda"), torch.tensor([1], device=x.device)]
+        leave = [on_host, x.cpu(), torch.tensor([x[0, 0]]), torch.zeros_like(x, device="cpu")]
+        leave += [on_host.copy_(x), torch.as_tensor(x, device="cpu")]
+        assert [str(tensor.device) for tensor in stay] == ["cuda:1"] * len(stay)
+        assert [str(tensor.device) for tensor in leave] == ["cpu"] * len(leave)
+
+
+def test_it_counts_operations_waits_and_bytes():
+    with simulated_cuda() as counts:
+        x = torch.ones(4, 8).cuda()
+        gram = x @ x.T + 1
+        assert (counts.operations, counts.product_flops) == ({"mm": 1, "add": 1}, 2 * 4 * 8 * 4)
+        assert (counts.waits.total(), counts.bytes_to_card) == (1, 128)
+        assert gram.tolist()[0][0] == gram[gram > 0].max().item() == 9
+        assert (counts.waits.total(), counts.bytes_to_host) == (4, 64)
+        del gram
+        assert torch.cuda.memory_allocated() == 128 < counts.peak_bytes
