@@ -57,6 +57,12 @@ STREAM_LENGTH = Domain("must be a whole number above 0, or None.", lambda v: v >
 SEED = Domain("must be a whole number below 2**63.", lambda _: True, whole=True)
 
 
+def check_switch(name: str, value: object) -> bool:
+    if value not in (False, True):
+        raise SettingError(name, value, "must be true or false.")
+    return bool(value)
+
+
 def grid(**axes: Any) -> dict[str, Any]:
     """Return every combination of the given values as equal-length lists; the last varies fastest.
 

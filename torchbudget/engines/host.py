@@ -87,7 +87,9 @@ def _views(block: Block, parts: tuple[Any, ...]) -> list[Any]:
         for dtype in (np.float32, np.float64)
     )
     return [HostBlock(single, double, *rest)] + [
-        type(part)(*(item.numpy() if isinstance(item, Tensor) else item for item in part))
+        part.on_host()
+        if hasattr(part, "on_host")
+        else type(part)(*(item.numpy() if isinstance(item, Tensor) else item for item in part))
         for part in parts
     ]
 

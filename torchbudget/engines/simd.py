@@ -97,6 +97,23 @@ def _first(builder: Any, count: Any) -> Any:
     return builder.icmp_signed("<", _LANES, _spread(builder, count))
 
 
+@_instruction(types.float64)
+def real_at(builder: Any, address: Any, index: Any) -> Any:
+    return builder.load(builder.gep(builder.inttoptr(address, _DOUBLE.as_pointer()), [index]))
+
+
+@intrinsic
+def call(context: Any, address: Any, parameters: Any, reals: Any) -> Any:
+    """Call ``double f(double *parameters, double, ...)``. Both addresses are integers."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(_DOUBLE, [_I64, *[_DOUBLE] * len(reals)])
+        function = builder.inttoptr(arguments[0], kind.as_pointer())
+        return builder.call(function, [arguments[1], *cgutils.unpack_tuple(builder, arguments[2])])
+
+    return types.float64(types.int64, types.int64, types.UniTuple(types.float64, len(reals))), lower
+
+
 @_instruction(_PACK)
 def splat(builder: Any, value: Any) -> Any:
     return _spread(builder, value)

@@ -1,5 +1,6 @@
 """What every learner that pays for labels shares: the budget, the online scores, teaching."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Unpack
 
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from torchbudget.engines import sampler as engine
 from torchbudget.engines.block import Block
+from torchbudget.engines.rules import Rule, rule_of
 from torchbudget.labels.requests import Request, Requests
 from torchbudget.learner import Learner, LearnerOptions
 from torchbudget.settings import CAP, COUNT, Domain, PerRun
@@ -15,9 +17,7 @@ from torchbudget.settings import CAP, COUNT, Domain, PerRun
 RATE = Domain("must be a share from 0 to 1, or None.", lambda v: 0 <= v <= 1, absent=-1.0)
 
 # The engine's value for a setting that a sampler does not have.
-_NEUTRAL = {"threshold": 1.0, "rate": -1.0, "reg": 1.0, "patience": 1} | dict.fromkeys(
-    ("kappa", "eigenvalue", "C", "gamma"), 0.0
-)
+_NEUTRAL = {"rate": -1.0, "reg": 1.0, "patience": 1, "eigenvalue": 0.0, "C": 0.0, "gamma": 0.0}
 # The dimensions after the first, and the type, of state that only some forms have.
 _FORM_STATE = {
     "inverse": (2, torch.float64),
@@ -53,16 +53,20 @@ class Sampler(Learner):
     _domains = {"warmup": COUNT, "max_labels": CAP}
     _budgets = ("rate", "max_labels")
     _default_dtype = torch.float64
-    _threshold_name: ClassVar[str] = "threshold"  # the parameter that the rule compares with
-    _variant: engine.Variant
+    _variant = engine.Variant()
+    _for_engine: ClassVar[tuple[str, ...]] = ()  # its parameters that replace those of _NEUTRAL
     _form = "first_order"
 
+    asks: ClassVar[Callable[..., Any]]  # the query rule, written as for RuleSampler
     max_labels: Tensor
     labels_queried: Tensor  # [runs], int64; pending requests included
     examples_stored: Tensor  # [runs], int64: the rows that changed the model
     confusion: Tensor
     class_counts: Tensor
+    primed: Tensor
+    streak: Tensor
     shrink: Tensor
+    weight_norm: Tensor
     weights: Tensor
 
     def __init__(
@@ -83,6 +87,7 @@ class Sampler(Learner):
         self._add_state("weight_norm")
         self._add_state("shrink")
         self.shrink.fill_(1)
+        self._rule = self._make_rule()
         self._requests = Requests()
         self._add_heads(1)
 
@@ -138,6 +143,13 @@ class Sampler(Learner):
     def _n_heads(self) -> int:
         return self.weights.shape[1]
 
+    @property
+    def _backend(self) -> str:
+        return "reference" if self._rule.obstacle else self.backend
+
+    def _make_rule(self) -> Rule:
+        return rule_of(type(self).asks)
+
     def _add_heads(self, n_heads: int) -> None:
         """Make the state that depends on the number of classes."""
         n_classes = max(n_heads, 2)
@@ -184,7 +196,7 @@ class Sampler(Learner):
             stop = start + self._make_room(block.n_steps - start, width, mode)
             record = self._record(fault, stop - start if trace else 0)
             piece = block._replace(order=block.order[:, start:stop].contiguous())
-            engine.ENGINES[self._form](self.backend, piece, *self._engine_arguments(record, mode))
+            engine.ENGINES[self._form](self._backend, piece, *self._engine_arguments(record, mode))
             pieces.append(record[1:])
             start = stop
         if not trace:
@@ -215,20 +227,22 @@ class Sampler(Learner):
             for name, (n_dims, dtype) in _FORM_STATE.items()
             if name not in self._buffers
         }
-        variant = self._variant._replace(mode=mode)
+        variant = self._variant._replace(mode=mode, rule=self._rule.number)
+        variant = variant._make(map(int, variant))
         return self._engine_settings(), self._gather(engine.State, **unused), record, variant
 
     def _engine_settings(self) -> engine.Settings:
-        given = {
+        own = self._declared("_for_engine")
+        neutral = {
             name: (self.seed if isinstance(value, int) else self.shrink).new_full(
                 (self.n_runs,), value
             )
             for name, value in _NEUTRAL.items()
-            if name not in self._buffers
+            if name not in own
         }
-        if self._threshold_name in self._buffers:
-            given["threshold"] = getattr(self, self._threshold_name)
-        return self._gather(engine.Settings, **given)
+        parameters = [getattr(self, name).double()[:, None] for name in self._rule.parameters]
+        table = torch.cat([self.shrink.new_empty(self.n_runs, 0), *parameters], 1)
+        return self._gather(engine.Settings, rule_parameters=table, **neutral)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)

@@ -2,7 +2,8 @@
 
 from typing import Unpack
 
-from torchbudget.engines.sampler import POWER, Variant, rules
+from torch import Tensor
+
 from torchbudget.labels.base import RATE
 from torchbudget.labels.least_squares import LeastSquaresOptions, LeastSquaresSampler
 from torchbudget.settings import Domain, PerRun
@@ -13,7 +14,11 @@ class BBQ(LeastSquaresSampler, version=1):
 
     _domains = {"kappa": Domain("must be from 0 to 10.", lambda v: 0 <= v <= 10), "rate": RATE}
     _appetites = ("kappa",)
-    _variant = Variant(rules.LARGE_VARIANCE, POWER)
+    _for_engine = ("rate",)
+
+    @staticmethod
+    def asks(variance: Tensor, step: Tensor, level: Tensor, kappa: Tensor) -> Tensor:
+        return (level * step**kappa - 1) * variance > 1
 
     def __init__(
         self,

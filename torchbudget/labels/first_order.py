@@ -2,7 +2,9 @@
 
 from typing import Unpack
 
-from torchbudget.engines.sampler import PASSIVE_AGGRESSIVE, PERCEPTRON, Variant, rules
+from torch import Tensor
+
+from torchbudget.engines.sampler import PASSIVE_AGGRESSIVE, PERCEPTRON, Variant
 from torchbudget.labels.base import RATE, Sampler, SamplerOptions
 from torchbudget.settings import NON_NEGATIVE, POSITIVE, Domain, PerRun
 
@@ -10,7 +12,11 @@ from torchbudget.settings import NON_NEGATIVE, POSITIVE, Domain, PerRun
 class Perceptron(Sampler, version=1):
     """Ask for every label, and add ``y·x`` to w on a mistake."""
 
-    _variant = Variant(rules.ALWAYS, update=PERCEPTRON)
+    _variant = Variant(PERCEPTRON, takes_all=1)
+
+    @staticmethod
+    def asks() -> bool:
+        return True
 
     def __init__(self, n_features: int, **options: Unpack[SamplerOptions]) -> None:
         super().__init__(n_features, {}, **options)
@@ -29,7 +35,12 @@ class DKMPerceptron(Sampler, version=1):
         "rate": RATE,
     }
     _appetites = ("threshold",)
-    _variant = Variant(rules.SMALL_ANGLE, update=PERCEPTRON)
+    _for_engine = ("rate", "patience")
+    _variant = Variant(PERCEPTRON, halves=1)
+
+    @staticmethod
+    def asks(margin: Tensor, norm: Tensor, level: Tensor, threshold: Tensor) -> Tensor:
+        return margin**2 <= (threshold * level) ** 2 * norm  # the level carries ‖w‖
 
     def __init__(
         self,
@@ -53,8 +64,12 @@ class PAA(Sampler, version=1):
 
     _domains = {"beta": POSITIVE, "C": POSITIVE, "rate": RATE}
     _appetites = ("beta",)
-    _threshold_name = "beta"
-    _variant = Variant(rules.MARGIN_AGAINST_COIN, update=PASSIVE_AGGRESSIVE)
+    _for_engine = ("rate", "C")
+    _variant = Variant(PASSIVE_AGGRESSIVE)
+
+    @staticmethod
+    def asks(margin: Tensor, coin: Tensor, level: Tensor, beta: Tensor) -> Tensor:
+        return coin * margin.abs() < beta * level * (1 - coin)
 
     def __init__(
         self,

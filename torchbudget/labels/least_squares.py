@@ -1,6 +1,6 @@
 """The state of the RLS family: a d × d inverse, or in the dual form the rows themselves."""
 
-from typing import Any, Unpack
+from typing import Any, ClassVar, Unpack
 
 import torch
 from torch import Tensor
@@ -38,6 +38,7 @@ class LeastSquaresSampler(Sampler):
     """
 
     _domains = {"reg": POSITIVE, "gamma": POSITIVE}
+    _for_engine: ClassVar[tuple[str, ...]] = ("reg", "gamma")
     _resizable = (
         "stored_columns",
         "stored_values",
@@ -52,7 +53,9 @@ class LeastSquaresSampler(Sampler):
     inverse: Tensor
     stored_columns: Tensor
     stored_values: Tensor
+    stored_length: Tensor
     stored_norm: Tensor
+    factor: Tensor
     dual_weights: Tensor
 
     def __init__(
@@ -138,7 +141,7 @@ class LeastSquaresSampler(Sampler):
         fixed = super()._footprint(n_steps)
         if self._form == "primal":
             return fixed
-        keeps_all = self._variant.rule == engine.rules.ALWAYS and not self._variant.mistakes_only
+        keeps_all = self._variant.takes_all and not self._variant.mistakes_only
         rows = min(n_steps, int(self.max_labels.max()), n_steps if keeps_all else _USUAL_STORED)
         # Twice over: growing holds the old buffers beside the new.
         growth = 2 * rows * (8 * rows + 12 * min(self.n_features, _USUAL_STORED))
@@ -186,7 +189,11 @@ class LeastSquaresSampler(Sampler):
 
 
 class UnselectiveSampler(LeastSquaresSampler):
-    """A sampler with no rule of its own to set."""
+    """A sampler that takes every label."""
+
+    @staticmethod
+    def asks() -> bool:
+        return True
 
     def __init__(self, n_features: int, **options: Unpack[LeastSquaresOptions]) -> None:
         super().__init__(n_features, {}, **options)
@@ -203,6 +210,7 @@ class ThresholdSampler(LeastSquaresSampler):
 
     _domains = {"threshold": NON_NEGATIVE, "rate": RATE}
     _appetites = ("threshold",)
+    _for_engine = ("rate",)
 
     def __init__(
         self,

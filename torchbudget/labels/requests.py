@@ -108,7 +108,7 @@ def _stepper(sampler: "Sampler") -> _RowStepper:
             record = sampler._record(sampler.seed.new_full((1, 2), -1), 1)
         ask, tell = (
             engine.ENGINES[sampler._form].bind(
-                sampler.backend, block, *sampler._engine_arguments(record, mode)
+                sampler._backend, block, *sampler._engine_arguments(record, mode)
             )
             for mode in (engine.ASK, engine.TELL)
         )

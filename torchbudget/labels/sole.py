@@ -2,7 +2,9 @@
 
 from typing import Unpack
 
-from torchbudget.engines.sampler import Variant, rules
+from torch import Tensor
+
+from torchbudget.engines.sampler import Variant
 from torchbudget.labels.base import RATE
 from torchbudget.labels.least_squares import LeastSquaresOptions, LeastSquaresSampler
 from torchbudget.settings import POSITIVE, PerRun
@@ -13,8 +15,12 @@ class SOLE(LeastSquaresSampler, version=1):
 
     _domains = {"beta": POSITIVE, "rate": RATE}
     _appetites = ("beta",)
-    _threshold_name = "beta"
-    _variant = Variant(rules.MARGIN_AGAINST_COIN, mistakes_only=1)
+    _for_engine = ("rate",)
+    _variant = Variant(mistakes_only=1)
+
+    @staticmethod
+    def asks(margin: Tensor, variance: Tensor, coin: Tensor, level: Tensor, beta: Tensor) -> Tensor:
+        return coin * margin.abs() < beta * level * (1 - coin) * (1 + variance)
 
     def __init__(
         self,

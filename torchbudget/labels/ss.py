@@ -2,14 +2,14 @@
 
 from typing import Unpack
 
-from torchbudget.engines.sampler import LOG, Settings, Variant, rules
+from torchbudget.engines.sampler import Settings, Variant, small_margin
 from torchbudget.labels.base import RATE
 from torchbudget.labels.least_squares import (
     LeastSquaresOptions,
     LeastSquaresSampler,
     ThresholdSampler,
 )
-from torchbudget.settings import NON_NEGATIVE, Domain, PerRun, SettingError
+from torchbudget.settings import NON_NEGATIVE, Domain, PerRun, SettingError, check_switch
 
 
 class SS(ThresholdSampler, version=1):
@@ -18,13 +18,14 @@ class SS(ThresholdSampler, version=1):
     Asks when ``N·D² ≤ threshold·‖x‖²·ln t``, with N rows stored and D = w·x / (1 + xᵀPx).
     """
 
-    _variant = Variant(rules.SMALL_MARGIN, LOG)
+    asks = staticmethod(small_margin)
 
 
 class SSMD(ThresholdSampler, version=1):
     """Ask as SS does, and store only mistakes. N counts the rows stored, not the labels."""
 
-    _variant = Variant(rules.SMALL_MARGIN, LOG, mistakes_only=1)
+    _variant = Variant(mistakes_only=1)
+    asks = staticmethod(small_margin)
 
 
 class SSNL(LeastSquaresSampler, version=1):
@@ -43,6 +44,8 @@ class SSNL(LeastSquaresSampler, version=1):
         "eigenvalue": Domain("must be above 0, or None.", lambda v: 0 < v < 1e300, absent=0.0),
     }
     _appetites = ("threshold", "eigenvalue")
+    _for_engine = ("rate", "eigenvalue")
+    asks = staticmethod(small_margin)
 
     def __init__(
         self,
@@ -54,17 +57,16 @@ class SSNL(LeastSquaresSampler, version=1):
         mistakes_only: bool = False,
         **options: Unpack[LeastSquaresOptions],
     ) -> None:
-        if mistakes_only not in (False, True):
-            raise SettingError("mistakes_only", mistakes_only, "must be true or false.")
         if eigenvalue is not None and options.get("kernel") == "rbf":
             raise SettingError("eigenvalue", eigenvalue, "the theory is for the linear kernel.")
         self._variant = Variant(
-            rules.SMALL_MARGIN, LOG, mistakes_only=int(mistakes_only), delayed=1
+            mistakes_only=check_switch("mistakes_only", mistakes_only), delayed=1
         )
         settings = {"threshold": threshold, "rate": rate, "eigenvalue": eigenvalue}
         super().__init__(n_features, settings, **options)
 
     def _engine_settings(self) -> Settings:
         settings = super()._engine_settings()
-        theory = 128 / settings.eigenvalue
-        return settings._replace(threshold=theory.where(theory.isfinite(), settings.threshold))
+        theory = 128 / settings.eigenvalue[:, None]
+        threshold = theory.where(theory.isfinite(), settings.rule_parameters)
+        return settings._replace(rule_parameters=threshold)

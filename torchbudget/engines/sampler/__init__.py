@@ -4,32 +4,32 @@ All three follow one protocol (predict, test the rule, ask, store) and take the 
 A run has one head for two classes, and otherwise one a class.
 """
 
-from typing import NamedTuple
+from collections import namedtuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from torchbudget.engines.engine import Engine
+from torchbudget.engines.rules import RULES
 
-# Clocks, which multiply the threshold at step t: 1, ln t, ln(1 + t), t^kappa.
-STEADY, LOG, LOG_1P, POWER = range(4)
 # Updates. PULLED is RLS after pulling the margin into [-1, 1].
 LEAST_SQUARES, PULLED, PERCEPTRON, PASSIVE_AGGRESSIVE = range(4)
 # Modes. ASK is the half of LEARN before the label, TELL the half after. TEACH is a free label.
 LEARN, ASK, TELL, TEACH = range(4)
 
 MOST_STEERING = 50.0
+MOST_AHEAD = 20  # labels by which a steered run may pass rate·t + warmup
 # A variance below this is no rounding error: the matrix has lost definiteness.
 LEAST_VARIANCE = -1e-9
 
 
 class Settings(NamedTuple):
     seed: Tensor
-    threshold: Tensor
+    rule_parameters: Tensor  # [runs, those that the rule names]
     rate: Tensor  # the share of labels to steer toward; negative for no steering
     warmup: Tensor
     max_labels: Tensor
     reg: Tensor
-    kappa: Tensor
     eigenvalue: Tensor  # the theory's SSNL; 0 for none
     patience: Tensor
     C: Tensor
@@ -46,7 +46,7 @@ class State(NamedTuple):
     confusion: Tensor  # [runs, classes, classes], int64: online counts by (label, prediction)
     class_counts: Tensor  # [runs, classes], int64: the labels received
     primed: Tensor  # [runs], bool: the last row met a delayed rule
-    streak: Tensor  # [runs], int64: correct queries in a row, for SMALL_ANGLE
+    streak: Tensor  # [runs], int64: correct queries in a row, where the level halves
     shrink: Tensor  # [runs]: the product of its halvings
     weight_norm: Tensor  # [runs]: the mean ‖w‖² of the heads, kept by the first-order form
     weights: Tensor  # [runs, heads, features]; not under the RBF kernel
@@ -66,14 +66,35 @@ class Record(NamedTuple):
     stored: Tensor  # [runs, steps], bool
 
 
+def small_margin(
+    margin: Any, variance: Any, norm: Any, step: Any, stored: Any, level: Any, threshold: Any
+) -> Any:
+    """The commonest rule. It alone is also written out in the CPU's innermost loop."""
+    return stored * margin**2 <= threshold * step.log() * level * norm * (1 + variance) ** 2
+
+
 class Variant(NamedTuple):
-    rule: int
-    clock: int = STEADY
     update: int = LEAST_SQUARES
     mistakes_only: int = 0
     delayed: int = 0  # ask for the row after the one that meets the rule
+    takes_all: int = 0  # ask even for a row of zeros
+    halves: int = 0  # the level carries ‖w‖, and halves after `patience` correct queries in a row
     rbf: int = 0
     mode: int = LEARN
+    rule: int = 0  # its number in RULES
+
+    def on_host(self) -> "HostVariant":
+        from torchbudget.engines.rules.cpu import machine_code
+
+        rule = RULES[self.rule]
+        is_small_margin = int(rule.function is small_margin)
+        return HostVariant._make((*self, *machine_code(rule.program), is_small_margin))
+
+
+HostVariant: Any = namedtuple(  # type: ignore[misc]
+    "HostVariant",
+    [*Variant._fields, "verdict", "exact", "clock", "clock_parameter", "uses_coin", "small_margin"],
+)
 
 
 def _engine(form: str) -> Engine:

@@ -13,7 +13,8 @@ from numba import uint64
 
 from torchbudget.engines import dense, simd
 from torchbudget.engines.host import Array, Parts, helper, inlined, kernel
-from torchbudget.engines.sampler import protocol
+from torchbudget.engines.sampler import cpu_run
+from torchbudget.engines.sampler.cpu_protocol import make_scan
 from torchbudget.engines.sampler.window import (
     Window,
     fill,
@@ -131,7 +132,7 @@ def _add_stored_rows(weights: Array, step: float, mix: Array, state: Parts, run:
             weights[uint64(columns[entry])] += step * share * values[entry]
 
 
-_scan = protocol.make_scan(_margin, _variance, _store)
+_scan = make_scan(_margin, _variance, _store)
 
 
 @kernel
@@ -151,11 +152,11 @@ def advance(
         np.empty(n, np.int64),
         np.empty(n),
     )
-    s, scratch = np.zeros(1, protocol.RUN), np.empty((2, n_heads))
+    s, scratch = np.zeros(1, cpu_run.RUN), np.empty((2, n_heads))
     for run in runs:
-        protocol.open_run(s[0], run, settings, state, record)
+        cpu_run.open_run(s[0], run, settings, state, record)
         _walk(work, s[0], scratch, record, variant)
-        protocol.close_run(s[0], state)
+        cpu_run.close_run(s[0], state)
 
 
 @helper
@@ -168,7 +169,7 @@ def _walk(work: Work, s: Parts, scratch: Array, record: Parts, variant: Parts) -
             for index in range(count):
                 _spread(work, index, index, 1.0)
             _rbf_kernels(work, s, 0, s.stored)
-        _scan(work, s, window, count, scratch, block, work.state, record, variant)
+        _scan(work, s, count, scratch, work.state, record, variant)
         if work.rbf:
             for index in range(count):
                 _spread(work, index, index, 0.0)

@@ -6,7 +6,8 @@ import numpy as np
 
 from torchbudget.engines import dense
 from torchbudget.engines.host import Array, Parts, helper, inlined, kernel
-from torchbudget.engines.sampler import protocol
+from torchbudget.engines.sampler import cpu_run
+from torchbudget.engines.sampler.cpu_protocol import make_scan
 from torchbudget.engines.sampler.window import (
     Window,
     entries,
@@ -52,7 +53,7 @@ def _store(work: Work, s: Parts, index: int, margins: Array, steps: Array, v: fl
         s.weight_norm = max(s.weight_norm + growth, 0.0)
 
 
-_scan = protocol.make_scan(_margin, _variance, _store)
+_scan = make_scan(_margin, _variance, _store)
 
 
 @kernel
@@ -62,15 +63,15 @@ def advance(
     _, n_heads, n = state.weights.shape
     size = min(_CELLS_IN_WINDOW // n + 8, block.order.shape[1])
     work = Work(make_window(size, n, len(block.row_start) == 0), block, state.weights)
-    scalars, scratch = np.zeros(_RUNS_TOGETHER, protocol.RUN), np.empty((2, n_heads))
+    scalars, scratch = np.zeros(_RUNS_TOGETHER, cpu_run.RUN), np.empty((2, n_heads))
     first = 0
     while first < len(runs):
-        count = protocol.open_stream(scalars, runs[first:], block, settings, state, record)
+        count = cpu_run.open_stream(scalars, runs[first:], block, settings, state, record)
         for s in scalars[:count]:
             s.spread = 0.0
         _walk(work, scalars[:count], scratch, state, record, variant)
         for s in scalars[:count]:
-            protocol.close_run(s, state)
+            cpu_run.close_run(s, state)
         first += count
 
 
@@ -84,4 +85,4 @@ def _walk(
         for s in scalars:
             if s.live:
                 read_labels(window, count, block.y[block.target[s.run]], scratch.shape[1] == 1)
-                _scan(work, s, window, count, scratch, block, state, record, variant)
+                _scan(work, s, count, scratch, state, record, variant)

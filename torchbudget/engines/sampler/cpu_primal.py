@@ -12,7 +12,9 @@ from numba import uint64
 
 from torchbudget.engines import dense, simd
 from torchbudget.engines.host import Array, Parts, helper, inlined, kernel, pasted
-from torchbudget.engines.sampler import deferred, protocol
+from torchbudget.engines.sampler import cpu_run, deferred
+from torchbudget.engines.sampler.cpu_deciding import may_need_variance
+from torchbudget.engines.sampler.cpu_protocol import make_scan
 from torchbudget.engines.sampler.deferred import PLANNED_TO, WAITING
 from torchbudget.engines.sampler.window import Window, fill, make_window, read_labels
 
@@ -74,7 +76,7 @@ def _look_ahead(work: Work, s: Parts, first: int) -> None:
             work.guesses[head] = _margin(work, s, index, head)
         foreseen[count] = index
         bound = work.window.norm[index] * s.spread - _slack(work, index)
-        count += protocol.may_need_variance(
+        count += may_need_variance(
             s, work.window, index, index - first, work.guesses, bound, work.variant
         )
         index += 1
@@ -110,10 +112,10 @@ def _tighten_spread(s: Parts, inverse: Array) -> None:
     trace = 0.0
     for row in range(len(inverse)):
         trace += inverse[row, row]
-    s.spread = min(s.spread, abs(trace) * protocol.SPREAD_MARGIN)
+    s.spread = min(s.spread, abs(trace) * cpu_run.SPREAD_MARGIN)
 
 
-_scan = protocol.make_scan(_margin, _variance, _store, _slack)
+_scan = make_scan(_margin, _variance, _store, _slack)
 
 
 @kernel
@@ -136,7 +138,7 @@ def advance(
         np.empty(n_heads),
     )
     most = 1 if n > _WIDEST_IN_PLACE else _CELLS_IN_CACHE // (n * width)
-    scalars, scratch = np.zeros(min(most, len(runs)), protocol.RUN), np.empty((2, n_heads))
+    scalars, scratch = np.zeros(min(most, len(runs)), cpu_run.RUN), np.empty((2, n_heads))
     _walk(runs, work, scalars, scratch, settings, state, record)
 
 
@@ -151,13 +153,13 @@ def _walk(
     record: Parts,
 ) -> None:
     while len(runs):
-        group = scalars[: protocol.open_stream(scalars, runs, work.block, settings, state, record)]
+        group = scalars[: cpu_run.open_stream(scalars, runs, work.block, settings, state, record)]
         for s in group:
             _tighten_spread(s, state.inverse[s.run])
         dense.clear(work.deferred.learnt)
         _walk_stream(work, group, scratch, state, record)
         for s in group:
-            protocol.close_run(s, state)
+            cpu_run.close_run(s, state)
         if work.deferred.counters[WAITING]:
             deferred.apply_updates(work.deferred, state.inverse[group[0].run])
         runs = runs[len(group) :]
@@ -175,4 +177,4 @@ def _walk_stream(work: Work, group: Array, scratch: Array, state: Parts, record:
             if block.target[s.run] != target:
                 target = block.target[s.run]
                 read_labels(window, count, block.y[target], scratch.shape[1] == 1)
-            _scan(work, s, window, count, scratch, block, state, record, work.variant)
+            _scan(work, s, count, scratch, state, record, work.variant)

@@ -12,7 +12,7 @@ import triton.language as tl
 from torchbudget.engines import gpu
 from torchbudget.engines.block import Block
 from torchbudget.engines.sampler import Record, Settings, State, Variant, gpu_blocked, reference
-from torchbudget.engines.sampler.gpu_protocol import RULES
+from torchbudget.engines.sampler.gpu_protocol import compiled_for
 from torchbudget.engines.sampler.gpu_rows import Sizes
 from torchbudget.engines.sampler.gpu_scans import fused_steps, lengths
 
@@ -52,7 +52,8 @@ def _advance(
         size, warps = shape
         width = max(triton.next_power_of_2(n_features), _LEAST_DOT)
         tiles = size, width, 1 if n_heads == 1 else _LEAST_DOT
-        parts = settings, state, record, gpu.constants(variant), sizes, RULES[variant.rule]
+        constants, *rule = compiled_for(settings, variant)
+        parts = settings, state, record, constants, sizes, *rule
         gpu.launch(
             fused_steps, (n_runs,), block, *parts, *tiles, *lengths(block, record), warps=warps
         )

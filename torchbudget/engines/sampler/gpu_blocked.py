@@ -11,7 +11,7 @@ from torchbudget.engines import gpu
 from torchbudget.engines.block import Block
 from torchbudget.engines.sampler import ASK, Record, Settings, State, Variant, gpu_rows
 from torchbudget.engines.sampler.forms import rbf
-from torchbudget.engines.sampler.gpu_protocol import RULES
+from torchbudget.engines.sampler.gpu_protocol import compiled_for
 from torchbudget.engines.sampler.gpu_rows import Sizes
 from torchbudget.engines.sampler.gpu_scans import Lessons, Products, lengths, scan_window
 from torchbudget.engines.sampler.gpu_window import Window, add_rows, stored_rows
@@ -40,7 +40,8 @@ class Call(NamedTuple):
         steps = torch.zeros_like(products.margins)
         mix = torch.zeros_like(products.gram) if second_order else products.gram
         lessons = Lessons(steps, mix, torch.full_like(rows, -1))
-        parts = self.settings, self.state, self.record, gpu.constants(self.variant), self.sizes
+        constants, *rule = compiled_for(self.settings, self.variant)
+        parts = self.settings, self.state, self.record, constants, self.sizes
         tiles = self.size, triton.next_power_of_2(self.sizes.n_heads), second_order
         arguments: tuple[object, ...] = (
             *parts,
@@ -48,7 +49,7 @@ class Call(NamedTuple):
             lessons,
             rows,
             first,
-            RULES[self.variant.rule],
+            *rule,
             *tiles,
         )
         arguments += lengths(self.block, self.record)

@@ -5,8 +5,6 @@ row that changes anything, so the scan handles that row and tests the rest again
 the number of labels, not of rows.
 """
 
-from collections.abc import Callable
-from types import FunctionType
 from typing import Any, NamedTuple
 
 import triton
@@ -14,23 +12,32 @@ import triton.language as tl
 
 from torchbudget.engines import sampler
 from torchbudget.engines.block import Block
-from torchbudget.engines.gpu import INFINITY, Parts, Value, is_finite, pick, real, uniform, words
-from torchbudget.engines.sampler import Record, Settings, State, Variant, gpu_heads, rules
+from torchbudget.engines.gpu import (
+    INFINITY,
+    Parts,
+    Value,
+    constants,
+    is_finite,
+    pick,
+    real,
+    uniform,
+    words,
+)
+from torchbudget.engines.rules import RULES
+from torchbudget.engines.rules.gpu import device_functions
+from torchbudget.engines.sampler import Record, Settings, State, Variant, gpu_heads
 from torchbudget.engines.sampler.gpu_heads import ASK, LEARN, PASSIVE_AGGRESSIVE, PERCEPTRON, TEACH
 from torchbudget.engines.sampler.gpu_rows import Sizes, first_broken_column
 
-LOG, LOG_1P, POWER = map(tl.constexpr, (sampler.LOG, sampler.LOG_1P, sampler.POWER))
-ALWAYS, SMALL_ANGLE = map(tl.constexpr, (rules.ALWAYS, rules.SMALL_ANGLE))
 MOST_STEERING, LEAST_VARIANCE = map(tl.constexpr, (sampler.MOST_STEERING, sampler.LEAST_VARIANCE))
+MOST_AHEAD = tl.constexpr(sampler.MOST_AHEAD)
 
 
-def _compiled(rule: Callable[..., Any]) -> Any:
-    # Triton resolves a function's annotations among its globals, and looks for `tl` there.
-    scope = {"__name__": rule.__module__, "tl": tl, "Any": tl.tensor}
-    return triton.jit(FunctionType(rule.__code__, scope))
-
-
-RULES = tuple(map(_compiled, rules.RULES))
+def compiled_for(settings: Settings, variant: Variant) -> tuple[Any, ...]:
+    """Return the variant as constants, and the rule's arguments of a kernel."""
+    rule, clock = device_functions(RULES[variant.rule].program)
+    # A rule's number differs from process to process, and must not key the compiled code.
+    return constants(variant._replace(rule=0)), rule, clock, settings.rule_parameters.shape[1]
 
 
 class Place(NamedTuple):
@@ -104,6 +111,8 @@ def scan(
     look: Look,
     form: Parts,
     rule: tl.constexpr,
+    clock: tl.constexpr,
+    n_parameters: tl.constexpr,
     store_row: tl.constexpr,
 ) -> Parts:
     """Take a window's steps, whose rows are ``rows``. Return the tally and the form.
@@ -123,11 +132,12 @@ def scan(
     step = seen + tl.cumsum(valid.to(tl.int32), 0)
     t = step.to(tl.float64)
     coin = uniform(words(tl.load(settings.seed + run), step, index * 0))
-    clocked = tl.load(settings.threshold + run) * _clock(t, tl.load(settings.kappa + run), variant)
+    parameters = settings.rule_parameters + run * n_parameters
+    tick = clock(parameters, t)
     rate, eigenvalue = tl.load(settings.rate + run), tl.load(settings.eigenvalue + run)
     warmup, cap = tl.load(settings.warmup + run), tl.load(settings.max_labels + run)
     # A row of zeros meets every margin test, and teaches nothing.
-    counts = valid if variant.rule == ALWAYS else norm > 0
+    counts = valid if variant.takes_all else norm > 0
     enough = 16 * tl.maximum(tl.log(t), real(1) * sizes.n_features)
 
     was_queried, was_stored = index < 0, index < 0
@@ -137,19 +147,21 @@ def scan(
         v = tl.maximum(variance, 0)
         asks, flips = valid, index < 0
         if decides:
-            level = clocked
+            level = tl.full(t.shape, 1, tl.float64)
             if rate >= 0:
-                level *= tl.exp(tl.minimum(rate * t - queried, real(MOST_STEERING)))
-            if variant.rule == SMALL_ANGLE:
+                level = tl.exp(tl.minimum(rate * t - queried, real(MOST_STEERING)))
+            if variant.halves:
                 level = level * shrink * tl.sqrt(weight_norm)
             n = stored.to(tl.float64)
-            asks = rule(gpu_heads.margin_for_rule(margins, sizes), v, norm, n, level, coin)
+            margin, asked = gpu_heads.margin_for_rule(margins, sizes), queried.to(tl.float64)
+            asks = valid & rule(parameters, margin, v, norm, t, n, asked, coin, level, tick)
             if variant.delayed:
                 flips = counts & (asks != primed)
                 asks = primed | (
                     tl.where(eigenvalue > 0, n * (eigenvalue * eigenvalue), INFINITY) <= enough
                 )
             asks = (asks | (queried < warmup)) & counts & (queried < cap)
+            asks &= (rate * t < 0) | (queried + 1 - MOST_AHEAD - warmup <= rate * t)
 
         # One reduction finds the next row that matters, and what happens there.
         event = tl.where(sound, 2 * asks.to(tl.int32) + flips.to(tl.int32), 4)
@@ -181,7 +193,7 @@ def scan(
                         variance -= tl.where(later, inner * (inner / (1 + own_variance)), 0)
                     was_stored |= here
                     stored += 1
-                if variant.rule == SMALL_ANGLE and variant.mode != TEACH:
+                if variant.halves and variant.mode != TEACH:
                     streak = tl.where(mistake, 0, streak + 1)
                     halves = streak >= tl.load(settings.patience + run)
                     shrink, streak = (
@@ -201,18 +213,6 @@ def scan(
         tl.store(record.stored + traced, was_stored, rows >= 0)
     alive &= stop == size
     return Tally(alive, seen, queried, stored, primed, streak, shrink, weight_norm), form
-
-
-@triton.jit
-def _clock(t: Value, kappa: Value, variant: Variant) -> Value:
-    clock = tl.full(t.shape, 1, tl.float64)
-    if variant.clock == LOG:
-        clock = tl.log(t)
-    if variant.clock == LOG_1P:
-        clock = tl.log(1 + t)
-    if variant.clock == POWER:
-        clock = tl.exp(kappa * tl.log(t))
-    return clock
 
 
 @triton.jit

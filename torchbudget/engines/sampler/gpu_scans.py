@@ -42,6 +42,8 @@ def fused_steps(
     variant: Variant,
     sizes: Sizes,
     rule: tl.constexpr,
+    clock: tl.constexpr,
+    n_parameters: tl.constexpr,
     size: tl.constexpr,
     width: tl.constexpr,
     padded_heads: tl.constexpr,
@@ -74,7 +76,7 @@ def fused_steps(
         tally, form = scan(
             *(block, settings, state, record, variant, sizes),
             *(Place(run, first, n_rows, n_steps, n_traced), rows, tally, look, form),
-            rule,
+            *(rule, clock, n_parameters),
             _store_in_registers,
         )
         _, inverse, weights = form
@@ -110,6 +112,8 @@ def scan_window(
     window_rows: Value,
     first: Value,
     rule: tl.constexpr,
+    clock: tl.constexpr,
+    n_parameters: tl.constexpr,
     size: tl.constexpr,
     padded_heads: tl.constexpr,
     second_order: tl.constexpr,
@@ -136,7 +140,7 @@ def scan_window(
         *(block, settings, state, record, variant, sizes),
         Place(run, first, n_rows, n_steps, n_traced),
         *(tl.load(window_rows + own), load_tally(state, record, run), look, form),
-        rule,
+        *(rule, clock, n_parameters),
         _eliminate if second_order else _note_step,
     )
     store_tally(tally, state, run)

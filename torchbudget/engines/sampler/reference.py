@@ -9,16 +9,15 @@ from torch.nn.functional import one_hot
 
 from torchbudget import philox
 from torchbudget.engines.block import Block
+from torchbudget.engines.rules import RULES
 from torchbudget.engines.sampler import (
     ASK,
     LEARN,
     LEAST_VARIANCE,
-    LOG,
-    LOG_1P,
+    MOST_AHEAD,
     MOST_STEERING,
     PASSIVE_AGGRESSIVE,
     PERCEPTRON,
-    POWER,
     PULLED,
     TEACH,
     Record,
@@ -26,7 +25,6 @@ from torchbudget.engines.sampler import (
     State,
     Variant,
     forms,
-    rules,
 )
 
 
@@ -75,36 +73,54 @@ dual = partial(_advance, forms.dual)
 first_order = partial(_advance, forms.first_order)
 
 
+def _meets_rule(look: forms.Look, settings: Settings, state: State, variant: Variant) -> Tensor:
+    step, margin = state.examples_seen + 1, look.margins[:, 0]
+    if look.margins.shape[1] > 1:
+        best, second = look.margins.topk(2, 1).values.unbind(1)
+        margin = (best - second) / 2
+    behind = (settings.rate * step - state.labels_queried).clamp_max(MOST_STEERING)
+    level = behind.exp().where(settings.rate >= 0, 1)
+    if variant.halves:
+        level = level * state.shrink * state.weight_norm.sqrt()
+    return RULES[variant.rule](
+        settings.rule_parameters,
+        margin=margin,
+        variance=look.variance,
+        norm=look.norm,
+        step=step.double(),
+        stored=state.examples_stored.double(),
+        asked=state.labels_queried.double(),
+        coin=philox.uniform(philox.words(settings.seed, step, 1))[:, 0],
+        level=level,
+    )
+
+
+def _can_pay(settings: Settings, state: State) -> Tensor:
+    ahead = state.labels_queried + 1 - MOST_AHEAD - settings.warmup
+    within_rate = (settings.rate < 0) | (ahead <= settings.rate * (state.examples_seen + 1))
+    return within_rate & (state.labels_queried < settings.max_labels)
+
+
+def _theory_asks(settings: Settings, state: State) -> Tensor:
+    """The theory's SSNL asks while N ≤ 16·max(d, ln t) / λ²."""
+    enough = 16 * (state.examples_seen + 1).double().log().clamp_min(state.weights.shape[2])
+    return (settings.eigenvalue > 0) & (state.examples_stored * settings.eigenvalue**2 <= enough)
+
+
 def _decide(
     active: Tensor, look: forms.Look, settings: Settings, state: State, variant: Variant
 ) -> Tensor:
     """Return the runs that ask for this row's label, and count the row and the request."""
-    step = state.examples_seen + 1
-    t, stored = step.double(), state.examples_stored.double()
-    margin = look.margins[:, 0]
-    if look.margins.shape[1] > 1:
-        best, second = look.margins.topk(2, 1).values.unbind(1)
-        margin = (best - second) / 2
-
-    clocks = {LOG: t.log(), LOG_1P: t.log1p(), POWER: t**settings.kappa}
-    level = settings.threshold * clocks.get(variant.clock, 1)
-    behind = (settings.rate * t - state.labels_queried).clamp_max(MOST_STEERING)
-    level = level.where(settings.rate < 0, level * behind.exp())
-    if variant.rule == rules.SMALL_ANGLE:
-        level = level * state.shrink * state.weight_norm.sqrt()
-    coin = philox.uniform(philox.words(settings.seed, step, 1))[:, 0]
-    asks = rules.RULES[variant.rule](margin, look.variance, look.norm, stored, level, coin)
-
+    asks = _meets_rule(look, settings, state, variant)
     # A row of zeros meets every margin test, and teaches nothing.
-    counts = active & ((look.norm > 0) | (variant.rule == rules.ALWAYS))
+    counts = active & ((look.norm > 0) | bool(variant.takes_all))
     if variant.delayed:
-        asks, primed = state.primed.clone(), asks.where(counts, state.primed)
+        asks, primed = (
+            state.primed | _theory_asks(settings, state),
+            asks.where(counts, state.primed),
+        )
         state.primed.copy_(primed)
-        # The theory asks while N ≤ 16·max(d, ln t) / λ².
-        enough = 16 * t.log().clamp_min(state.weights.shape[2])
-        asks |= (settings.eigenvalue > 0) & (stored * settings.eigenvalue**2 <= enough)
-    asks = asks | (state.labels_queried < settings.warmup)
-    asks &= counts & (state.labels_queried < settings.max_labels)
+    asks = (asks | (state.labels_queried < settings.warmup)) & counts & _can_pay(settings, state)
     state.examples_seen.add_(active)
     state.labels_queried.add_(asks)
     return asks
@@ -146,7 +162,7 @@ def _take_label(
     look.store(storing, steps)
     state.examples_stored.add_(storing)
 
-    if variant.rule == rules.SMALL_ANGLE and variant.mode != TEACH:
+    if variant.halves and variant.mode != TEACH:
         streak = ((state.streak + 1) * ~mistake).where(has_label, state.streak)
         halves = streak >= settings.patience
         state.shrink.copy_((state.shrink / 2).where(halves, state.shrink))

@@ -19,7 +19,7 @@ class Window(NamedTuple):
     norm: Array  # [size]: squared
     label: Array  # [size]: the class number
     clock: Array  # [size]: the rule's clock for the steps that `clock_key` names
-    clock_key: Array  # the steps seen before the window, and kappa
+    clock_key: Array  # the steps seen before the window, and the clock's parameter
 
 
 @allocating
