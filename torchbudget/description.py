@@ -41,6 +41,7 @@ class Description(NamedTuple):
 
 def describe(cls: type[Learner]) -> Description:
     roles = {
+        **dict.fromkeys(cls._own_defaults() if cls._family == "labels" else (), Role.APPETITE),
         **dict.fromkeys(cls._declared("_appetites"), Role.APPETITE),
         **dict.fromkeys(cls._declared("_budgets"), Role.BUDGET),
         "n_examples": Role.LENGTH,
@@ -65,7 +66,7 @@ def coefficients(learner: Learner) -> tuple[Tensor, Tensor] | None:
 
 
 def _defaults(cls: type[Learner]) -> dict[str, Any]:
-    defaults: dict[str, Any] = {}
+    defaults: dict[str, Any] = dict(cls._own_defaults())
     for base in cls.__mro__[: cls.__mro__.index(Learner)]:
         if "__init__" in vars(base):
             for parameter in inspect.signature(vars(base)["__init__"]).parameters.values():

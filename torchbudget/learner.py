@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
+from inspect import get_annotations
 from numbers import Integral
 from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias, TypedDict
 
@@ -180,6 +181,7 @@ class Learner(nn.Module):
         # On the meta device, initialising the layer takes nothing from the global generator.
         layer = nn.Linear(self.n_features, len(weight), device="meta")
         layer.weight, layer.bias = nn.Parameter(weight), nn.Parameter(bias.flatten())
+        layer.n_runs = source.n_runs  # type: ignore[assignment]  # the other outputs are classes
         return layer
 
     def extra_repr(self) -> str:
@@ -219,6 +221,16 @@ class Learner(nn.Module):
     def _all_domains(cls) -> dict[str, Domain]:
         bases = reversed(cls.__mro__)
         return {name: d for base in bases for name, d in vars(base).get("_domains", {}).items()}
+
+    @classmethod
+    def _own_defaults(cls) -> dict[str, float]:
+        """Return the parameters that a user's class declares."""
+        return {}
+
+    @classmethod
+    def _reserved_names(cls) -> set[str]:
+        """Return the names of the methods and the state, which no parameter can share."""
+        return {*dir(cls), *(name for base in cls.__mro__ for name in get_annotations(base))}
 
     @classmethod
     def _declared(cls, kind: str) -> set[str]:

@@ -5,6 +5,7 @@ from torchbudget.labels.dgs import DGS
 from torchbudget.labels.first_order import PAA, DKMPerceptron, Perceptron
 from torchbudget.labels.one_vs_rest import OneVsRest
 from torchbudget.labels.rls import RLS, SOP, RandomSampler
+from torchbudget.labels.rule_sampler import RuleSampler
 from torchbudget.labels.sole import SOLE
 from torchbudget.labels.ss import SS, SSMD, SSNL
 
@@ -22,4 +23,5 @@ __all__ = [
     "OneVsRest",
     "Perceptron",
     "RandomSampler",
+    "RuleSampler",
 ]
