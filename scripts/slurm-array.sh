@@ -9,7 +9,7 @@
 #SBATCH --signal=B:TERM@30
 set -euo pipefail
 
-# Free memory is the node's, not the job's, so state the bound, and leave room for the data.
+# Not every cluster puts a job's memory in a cgroup, so state the bound, and leave room for the data.
 # exec lets Slurm's SIGTERM reach the sweep, which saves before it stops.
 exec torchbudget sweep "$1" --out "$2" \
     --shard "$((SLURM_ARRAY_TASK_ID - SLURM_ARRAY_TASK_MIN))/$SLURM_ARRAY_TASK_COUNT" \

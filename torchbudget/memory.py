@@ -7,6 +7,8 @@ from contextvars import ContextVar
 import psutil
 import torch
 
+from torchbudget import cgroups
+
 _TOO_SMALL_TO_ASK = 2**26
 _CEILING: ContextVar[int | None] = ContextVar("ceiling", default=None)
 
@@ -16,7 +18,7 @@ def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
-    return int(psutil.virtual_memory().available)
+    return int(min(psutil.virtual_memory().available, cgroups.free_bytes()))
 
 
 def require(n_bytes: int, device: torch.device, what: str) -> None:

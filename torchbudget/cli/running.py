@@ -5,11 +5,13 @@ from typing import Annotated, Any
 import typer
 
 from torchbudget.cli.options import (
+    Backend,
     Device,
     DryRun,
     Memory,
     Out,
     Progress,
+    Recompute,
     ShardOption,
     SweepDirectory,
     Threads,
@@ -21,18 +23,22 @@ def sweep(
     spec: Annotated[str, typer.Argument(help="A TOML file, or the name of an example spec.")],
     out: Out = None,
     device: Device = None,
+    backend: Backend = "auto",
     threads: Threads = None,
     memory: Memory = None,
     shard: ShardOption = None,
+    recompute: Recompute = False,
     dry_run: DryRun = False,
     progress: Progress = True,
 ) -> None:
     """Run a spec and print its best settings. The same command resumes."""
+    from torchbudget.data.files.reading import printable
     from torchbudget.sweep.results.tables import summarise
     from torchbudget.sweep.running import estimate, workers
     from torchbudget.sweep.running.run import Sweep
 
-    job = Sweep(spec, out, device=device, threads=threads, memory=memory, shard=shard)
+    resources = {"device": device, "backend": backend, "threads": threads, "memory": memory}
+    job = Sweep(spec, out, shard=shard, recompute=recompute, **resources)
     if dry_run:
         print(estimate.dry_run(job))
         return
@@ -45,6 +51,8 @@ def sweep(
         print(f"This shard is done; {done}. The last shard writes the tables.")
         return
     print(best_text(summary))
+    for note in summary.notes:
+        print(f"\nNote: {printable(note)}")
     counts = summary.results["status"].value_counts()
     statuses = ", ".join(f"{count:,} {status}" for status, count in counts.items())
     print(f"\n{summary.n_finished:,} runs ({statuses}), {job.tally.runs:,} computed here.")
@@ -63,9 +71,11 @@ def reproduce(
     quick: Annotated[bool, typer.Option("--quick", help="A small form, for a first look.")] = False,
     out: Out = None,
     device: Device = None,
+    backend: Backend = "auto",
     threads: Threads = None,
     memory: Memory = None,
     shard: ShardOption = None,
+    recompute: Recompute = False,
     dry_run: DryRun = False,
     progress: Progress = True,
 ) -> None:
@@ -75,11 +85,12 @@ def reproduce(
     from torchbudget.sweep.running.run import Sweep
 
     options: dict[str, Any] = {"device": device, "threads": threads, "memory": memory}
+    options |= {"backend": backend, "shard": shard, "recompute": recompute}
     if dry_run:
         for folder, spec in experiments.sweeps(name, out, quick).items():
-            print(estimate.dry_run(Sweep(spec, folder, shard=shard, **options)), end="\n\n")
+            print(estimate.dry_run(Sweep(spec, folder, **options)), end="\n\n")
         return
-    page = experiments.reproduce(name, out, quick, shard=shard, progress=progress, **options)
+    page = experiments.reproduce(name, out, quick, progress=progress, **options)
     if page is None:
         print("This worker is done. The page is written once every sweep is finished.")
     else:

@@ -33,7 +33,12 @@ def is_sampler(name: str) -> bool:
 
 
 def build(
-    settings: Settings, seeds: np.ndarray, lengths: np.ndarray, shape: Shape, device: torch.device
+    settings: Settings,
+    seeds: np.ndarray,
+    lengths: np.ndarray,
+    shape: Shape,
+    device: torch.device,
+    backend: str = "auto",
 ) -> Any:
     """Return a learner, or a OneVsRest, with one run for each of the settings."""
     cls: Any = learner_classes()[settings.levels["learner"][0]]
@@ -45,7 +50,7 @@ def build(
     if "n_examples" in describe(cls).parameters:
         caps, reads = (np.array(keys.get(key), float) for key in ("max_attributes", "k"))
         keys["n_examples"] = np.fmin(lengths, caps // reads).clip(1).astype(np.int64)
-    learner: Any = cls(shape.n_features, **keys, seed=seeds, device=device)
+    learner: Any = cls(shape.n_features, **keys, seed=seeds, device=device, backend=backend)
     return OneVsRest(learner, shape.n_classes) if shape.n_classes > 2 else learner
 
 
@@ -65,7 +70,13 @@ class Batch:
     """Runs of one task that differ only in per-run parameters, seed and split."""
 
     def __init__(
-        self, grid: Grid, load: Loader, runs: np.ndarray, divisor: int, device: torch.device
+        self,
+        grid: Grid,
+        load: Loader,
+        runs: np.ndarray,
+        divisor: int,
+        device: torch.device,
+        backend: str = "auto",
     ) -> None:
         places = grid.places(runs)
         task, settings = int(places.task[0]), grid.settings.take(places.setting)
@@ -83,7 +94,9 @@ class Batch:
             if isinstance(data, Generator)
             else StoredStreams([loaded[s] for s in self.seeds.tolist()], self.seeds, splits, device)
         )
-        self.module = build(settings, self.seeds, self._streams.lengths, self._shape, device)
+        self.module = build(
+            settings, self.seeds, self._streams.lengths, self._shape, device, backend
+        )
         self.learner = inner(self.module)
         self._ends = np.maximum(self._streams.lengths // divisor, 1)
         self._streams.end_at(self._ends)
@@ -195,6 +208,11 @@ class Batch:
         yield from ((name, values.cpu().numpy()) for name, values in found.items())
         yield "step", np.minimum(self._ends[due], self.step)
         yield "status", status
+
+
+def saved_runs(state: dict[str, np.ndarray]) -> int:
+    """Return the number of runs in what ``Batch.state`` gave, or 0 for no state."""
+    return len(state.get("learner.seed", ()))
 
 
 def within(arrays: dict[str, np.ndarray], prefix: str) -> dict[str, np.ndarray]:

@@ -1,7 +1,6 @@
 """Run a sweep: check it, join its directory, work through its tiles, write its tables."""
 
 import os
-import sys
 import time
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -12,19 +11,20 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 import torch
-from tqdm import tqdm
 
 from torchbudget.sweep.results.halving import Round, rounds
 from torchbudget.sweep.results.tables import Tables
 from torchbudget.sweep.running.machine import Machine
 from torchbudget.sweep.running.plan import Plan, Tile, stored_plan
+from torchbudget.sweep.running.progress import Bar
 from torchbudget.sweep.running.sizing import Costs
 from torchbudget.sweep.running.streams import Loader
 from torchbudget.sweep.running.tile import Tally, TileRun
-from torchbudget.sweep.running.workers import is_leader, parse_shard, tickets
+from torchbudget.sweep.running.trial import placement_text
+from torchbudget.sweep.running.workers import dealt_positions, is_leader, n_launched, parse_shard
 from torchbudget.sweep.spec.grid import expand, name_of
 from torchbudget.sweep.spec.parsing import SpecLike, read_spec
-from torchbudget.sweep.storage.directory import Directory, Finished, versions
+from torchbudget.sweep.storage.directory import Directory, Finished, log, versions
 from torchbudget.sweep.storage.files import Bundle, DamagedError, Lock, file_checksum, read_bundle
 
 _POLL_SECONDS = 0.2
@@ -36,9 +36,11 @@ def run_sweep(
     out: str | os.PathLike[str] | None = None,
     *,
     device: torch.device | str | None = None,
+    backend: str = "auto",
     threads: int | None = None,
     memory: int | str | None = None,
     shard: str | tuple[int, int] | None = None,
+    recompute: bool = False,
     progress: bool = True,
 ) -> pd.DataFrame:
     """Run every run of a spec that ``out`` does not hold yet, and return the table of results.
@@ -46,13 +48,16 @@ def run_sweep(
     Args:
         spec: A TOML file, the name of an example spec, or the same keys as a dict.
         out: The sweep's directory. Default: ``checkpoints/<spec name>``.
-        device: Default: CUDA where there is one, else the CPU.
+        device: Default: for each learner, the CPU or a card, whichever a short trial finds faster.
+        backend: The learners' backend: "auto", "reference", "cpu" or "triton".
         threads: Default: torch's number of threads.
         memory: A bound, in bytes or like "2GB", on the memory of the runs in hand.
         shard: ``(i, n)`` or "i/n" runs every n-th tile, and returns the rows finished so far.
+        recompute: Compute again the runs that another version of their learner made.
         progress: Show a progress bar.
     """
-    sweep = Sweep(spec, out, device=device, threads=threads, memory=memory, shard=shard)
+    resources = {"device": device, "backend": backend, "threads": threads, "memory": memory}
+    sweep = Sweep(spec, out, shard=shard, recompute=recompute, **resources)
     return sweep.run(progress)[0].to_pandas()
 
 
@@ -65,22 +70,24 @@ class Sweep:
         out: str | os.PathLike[str] | None,
         *,
         shard: str | tuple[int, int] | None = None,
+        recompute: bool = False,
         **resources: Any,
     ) -> None:
         self._started = time.perf_counter()
         self.spec, self._shard = read_spec(spec), parse_shard(shard)
-        self.machine = machine = Machine.of(**resources)
+        self.machine = machine = Machine.of(**resources, n_shards=self._shard.n_shards)
         default = Path("checkpoints", Path(self.spec.name).stem)
         self.directory = Directory(default if out is None else Path(out).expanduser())
         self.directory.check_is_ours()
         halving_rule = self.directory.halving_rule()
         grid, sources = expand(self.spec)
         self.grid = replace(grid, halving_rule=halving_rule)
-        self.load = Loader(sources, min(machine.memory // 8, _MOST_KEPT_DATA))
+        self.load = Loader(sources, min(machine.host_memory // 8, _MOST_KEPT_DATA))
         self.costs = Costs(self.spec, self.grid, self.load, machine)
-        self.finished = Finished(self.directory, self.grid)
+        self.finished = Finished(self.directory, self.grid, recompute)
         self.finished.refresh()
         self.tally = Tally()
+        self._placement: dict[str, str] = {}
 
     def about(self) -> dict[str, Any]:
         """Return what the manifest says of the spec."""
@@ -125,24 +132,28 @@ class Sweep:
             if not missing.any():
                 return
             plan = stored_plan(self.finished, missing, divisor, self.costs, self.machine)
+        if self.machine.may_choose and not plan.placement.items() <= self._placement.items():
+            self._placement |= plan.placement
+            if is_leader():
+                log.warning(placement_text(plan.placement))
         own = plan.tiles[self._shard.number :: self._shard.n_shards]
         # The next round of halving needs all of this one, so a shard then helps with the rest.
         needed = [t for t in (plan.tiles if current.n_later else own) if missing[t.runs].all()]
         steps = {id(t): max(self.costs.of(t.runs[0]).shape.n_rows // divisor, 1) for t in needed}
         n_wanted = int(wanted.sum()) if self._shard.n_shards == 1 else None
-        with _Bar(needed, steps, n_wanted, divisor, progress) as bar:
+        with Bar(needed, steps, n_wanted, divisor, progress) as bar:
             queue = f"{self.directory.path.resolve()}/{plan.tiles[0].name}/{len(own)}"
-            for ticket in tickets(queue, len(own)):
-                if id(own[ticket]) in steps:
-                    self._try(own[ticket], plan, bar)
-                for tile in own[bar.checked : ticket]:  # those that went to other workers
+            for position in dealt_positions(queue, len(own)):
+                if id(own[position]) in steps:
+                    self._try(own[position], plan, bar)
+                for tile in own[bar.checked : position]:  # those that went to other workers
                     if progress and id(tile) in steps and self.finished.has(tile.name):
                         bar.show(tile, len(tile.runs))
-                bar.checked = max(ticket - 4 * int(os.environ.get("WORLD_SIZE", 1)), 0)
+                bar.checked = max(position - 4 * n_launched(), 0)
             while needed := [tile for tile in needed if not self._try(tile, plan, bar)]:
                 time.sleep(_POLL_SECONDS)
 
-    def _try(self, tile: Tile, plan: Plan, bar: "_Bar") -> bool:
+    def _try(self, tile: Tile, plan: Plan, bar: Bar) -> bool:
         """Run a tile unless another process has it. Return whether it is finished."""
         if not self.finished.has(tile.name):
             with Lock(self.directory.work / f"{tile.name}.claim") as claim:
@@ -153,7 +164,7 @@ class Sweep:
                         tile,
                         self.directory,
                         self.load,
-                        self.costs.sizer(tile.runs[0], self.machine.resuming(plan.memory)),
+                        self.costs.sizer(tile.runs[0], plan.machine_for(tile, self.machine)),
                         self.spec.options.keep_weights,
                         self.tally,
                         lambda done: bar.show(tile, done),
@@ -172,7 +183,7 @@ class Sweep:
             return {"of": name_of(made_of)} | {n: file_checksum(directory.path / n) for n in names}
 
         if manifest.get("tables") != stamp():
-            tables.write(results, self.machine.memory)
+            tables.write(results, self.machine.host_memory)
             directory.write_manifest(manifest | {"tables": stamp()})
         for tile in self.finished.damaged:
             directory.part(tile).replace(directory.work / f"{tile}.damaged")
@@ -189,6 +200,8 @@ class Sweep:
             "wall_seconds": time.perf_counter() - self._started,
             "ended": datetime.now(UTC).isoformat(timespec="seconds"),
             "device": str(self.machine.device),
+            "placement": self._placement,
+            "backend": self.machine.backend,
             "threads": self.machine.threads,
             "memory": self.machine.memory,
             "versions": versions(),
@@ -196,39 +209,3 @@ class Sweep:
         with self.directory.gate():
             manifest = self.directory.read_manifest() or {}
             self.directory.write_manifest(manifest | {"sessions": [*manifest["sessions"], session]})
-
-
-class _Bar(tqdm):
-    """Counts steps, which gives a fair time left, and shows runs."""
-
-    def __init__(
-        self,
-        tiles: list[Tile],
-        steps: dict[int, int],
-        n_runs: int | None,
-        divisor: int,
-        shown: bool,
-    ) -> None:
-        remaining = sum(len(tile.runs) for tile in tiles)
-        self._steps, self._done, self.checked = steps, dict[int, float](), 0
-        self._n_runs = n_runs or remaining
-        self._runs_done = float(self._n_runs - remaining)
-        self._label = f" on 1/{divisor} of the rows" * (divisor > 1)
-        super().__init__(
-            total=sum(len(tile.runs) * steps[id(tile)] for tile in tiles),
-            desc=self._description(),
-            unit=" steps",
-            unit_scale=True,
-            bar_format="{desc} |{bar}| {rate_noinv_fmt}, {remaining} left",
-            mininterval=0.2 if sys.stderr.isatty() else 10,
-            disable=not shown,
-        )
-
-    def show(self, tile: Tile, done: float) -> None:
-        more, self._done[id(tile)] = done - self._done.get(id(tile), 0), done
-        self._runs_done += more
-        self.desc = self._description()
-        self.update(min(round(more * self._steps[id(tile)]), self.total - self.n))
-
-    def _description(self) -> str:
-        return f"{round(self._runs_done):,}/{self._n_runs:,} runs{self._label}"

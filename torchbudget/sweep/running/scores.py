@@ -18,17 +18,18 @@ def errors(
 ) -> np.ndarray:
     """Return these runs' mean squared error and share of wrong classes, [2, runs]."""
     x = holdout.x.to(torch.promote_types(holdout.x.dtype, module.dtype))
+    is_whole = module.device == x.device
     (n_rows, n_features), n_heads = x.shape, getattr(module, "n_classes", 1)
     # Wide rows need many runs at a time for a fast product; narrow ones are bound by the cache.
     n_cells = min(_CELLS_IN_CACHE * max(n_features // 16, 1), _MOST_CELLS)
     n_cells = _CELLS_ON_A_CARD if x.is_cuda else n_cells
     found = []
-    for some in runs.to(x.device).split(max(n_cells // (n_rows * n_heads), 1)):
+    for some in runs.to(module.device).split(max(n_cells // (n_rows * n_heads), 1)):
         if linear is None:
-            margins = (module if len(some) == module.n_runs else module.select(some))(x)
-            margins = margins.movedim(0, -1)
+            part = module if is_whole and len(some) == module.n_runs else module.select(some)
+            margins = part.to(x.device)(x).movedim(0, -1)
         else:
-            weight, bias = (part.index_select(0, some).to(x.dtype) for part in linear)
+            weight, bias = (part.index_select(0, some).to(x.device, x.dtype) for part in linear)
             flat = weight.flatten(0, -2)
             product = flat @ x.T if x.layout == torch.strided else (x @ flat.T).T
             margins = product.unflatten(0, bias.shape).add_(bias[..., None])

@@ -11,10 +11,9 @@ import torch
 
 from torchbudget import memory
 from torchbudget.data.source import DataError, Dataset
-from torchbudget.description import footprint
+from torchbudget.description import Role, footprint
 from torchbudget.settings import SettingError
 from torchbudget.sweep.errors import SweepError
-from torchbudget.sweep.results.ranking import rivals
 from torchbudget.sweep.running.batch import build, curve_steps, inner, is_sampler
 from torchbudget.sweep.running.machine import Machine, size_text
 from torchbudget.sweep.running.streams import Loader, Shape, held_out
@@ -29,6 +28,11 @@ _BLOCK_OF_SUMS = 2**15  # steps; folds that overlap within one call share their 
 _RUNS_A_LANE = 16, 4096  # the least and the most in a batch, for each thread
 _BYTES_A_LANE = 2**28  # of a batch: more would gain nothing
 _STREAM_BYTES_A_LANE = 2**23  # of a generated block, which then stays in the cache
+# torchrun kills a worker 30 s after SIGTERM. By then it must end its block and save its batch.
+_SAVING_SECONDS = 10
+_MOST_SAVED_BYTES = 2**31
+_SLOW_CARD_LANES = 32  # what a card with little float64 is worth
+SAVED_BYTES_A_SECOND = 400_000_000  # by all the workers of a host together
 _SCORE_BYTES = 16 * 8  # of a point of a curve
 
 
@@ -55,39 +59,35 @@ class Cost(NamedTuple):
         """A rough upper bound for one thread: a step touches some share of the state."""
         return (30 + min(self.state_bytes / 64, 50_000)) * 1e-9
 
+    def run_seconds(self, divisor: int) -> float:
+        return 2e-5 + self.step_seconds * self.shape.n_rows / divisor
+
 
 @dataclass(frozen=True)
 class Sizer:
     cost: Cost
     machine: Machine
-    rivals: np.ndarray  # [settings]: equal for equal budgets
+    budgets: np.ndarray  # [settings]: equal for equal budgets
 
     def batch_ends(self, places: Places, divisor: int, most: int | None = None) -> list[int]:
         """Cut runs, sorted by seed and split, into batches, between streams where it can."""
         cost, machine, n_runs = self.cost, self.machine, len(places.seed)
         new_seed = np.diff(places.seed, prepend=-1) != 0
         new_stream = new_seed | (np.diff(places.split, prepend=-1) != 0)
-        stream_bytes = 0 if cost.shape.generated else 24 * cost.shape.n_rows
-        seed_bytes = cost.shape.bytes_per_seed
-        added = cost.run_bytes + stream_bytes * new_stream + seed_bytes * new_seed
-        if cost.sums_bytes:
-            groups = new_stream.cumsum() * len(self.rivals) + self.rivals[places.setting]
-            added[np.unique(groups, return_index=True)[1]] += 3 * cost.sums_bytes
-        taken = added.cumsum()
-        room = min(machine.memory // 2, _BYTES_A_LANE * machine.lanes)
-        run_seconds = 2e-5 + cost.step_seconds * cost.shape.n_rows / divisor
-        lanes = machine.lanes
-        size = int(np.clip(_BATCH_SECONDS / run_seconds, *_RUNS_A_LANE)) * lanes
+        bounds, lanes = self._bounds(places, new_seed, new_stream), machine.lanes
+        size = int(np.clip(_BATCH_SECONDS / cost.run_seconds(divisor), *_RUNS_A_LANE)) * lanes
+        most = min(most or n_runs, _RUNS_A_LANE[1] * lanes)
+        own_rows = cost.shape.bytes_per_seed and not cost.shape.generated
         seeds = np.append(np.flatnonzero(new_seed), n_runs)
         streams = np.append(np.flatnonzero(new_stream), n_runs)
-        ends, start, first_bytes = [], 0, added[0]
+        ends, start = [], 0
         while start < n_runs:
             # A seed's runs share rows, and some learners share more, so they may exceed `size`.
             seed_end = seeds[np.searchsorted(seeds, start, side="right")]
-            wanted = min(max(start + size, seed_end), start + (most or _RUNS_A_LANE[1] * lanes))
-            if seed_bytes and not cost.shape.generated and seed_end - start >= 4 * lanes:
+            wanted = min(max(start + size, seed_end), start + most)
+            if own_rows and seed_end - start >= 4 * lanes:
                 wanted = min(wanted, seed_end)  # joining the rows of seeds costs a copy
-            fits = np.searchsorted(taken, taken[start] + room - first_bytes, side="right")
+            fits = min(np.searchsorted(t, t[start] + room - t[0], "right") for t, room in bounds)
             end = max(min(wanted, fits, n_runs), start + 1)
             for cuts in (seeds, streams):
                 if (cut := cuts[np.searchsorted(cuts, end, side="right") - 1]) > start:
@@ -98,7 +98,8 @@ class Sizer:
 
     def block_steps(self, n_runs: int, n_seeds: int) -> int:
         machine, shape = self.machine, self.cost.shape
-        lane_runs = -(-n_runs // machine.lanes)
+        lanes = _SLOW_CARD_LANES if machine.device.type == "cuda" else machine.lanes
+        lane_runs = -(-n_runs // lanes)
         steps = max(int(_BLOCK_SECONDS / (lane_runs * self.cost.step_seconds)), _LEAST_BLOCK)
         if self.cost.sums_bytes:
             steps = _BLOCK_OF_SUMS
@@ -106,14 +107,36 @@ class Sizer:
             return steps
         step_bytes = 8 * n_seeds * (shape.n_features + 6) + 16 * n_runs
         cached = max(_STREAM_BYTES_A_LANE * machine.lanes // step_bytes, _LEAST_BLOCK)
-        return max(min(steps, cached, machine.memory // 8 // step_bytes), 1)
+        room = min(machine.memory, machine.host_memory) // 8  # the host draws the rows
+        return max(min(steps, cached, room // step_bytes), 1)
+
+    def _bounds(
+        self, places: Places, new_seed: np.ndarray, new_stream: np.ndarray
+    ) -> list[tuple[np.ndarray, int]]:
+        """Return the bytes taken up to each run, and the room: on the device, host and disk."""
+        cost, machine = self.cost, self.machine
+        stream_bytes = 0 if cost.shape.generated else 24 * cost.shape.n_rows
+        rows = stream_bytes * new_stream + cost.shape.bytes_per_seed * new_seed
+        sums = np.zeros(len(rows), np.int64)
+        if cost.sums_bytes:
+            groups = new_stream.cumsum() * len(self.budgets) + self.budgets[places.setting]
+            sums[np.unique(groups, return_index=True)[1]] = cost.sums_bytes
+        saved = cost.state_bytes + cost.result_bytes + sums
+        in_time = _SAVING_SECONDS * SAVED_BYTES_A_SECOND // machine.n_local
+        on_device = min(machine.memory // 2, _BYTES_A_LANE * machine.lanes)
+        bounds = [
+            (cost.run_bytes + rows + 3 * sums, on_device),
+            (2 * saved + rows, machine.host_memory // 2),  # saving copies the state, twice
+            (saved, min(in_time, _MOST_SAVED_BYTES)),
+        ]
+        return [(added.cumsum(), room) for added, room in bounds]
 
 
 class Costs:
     """Builds each learner on each task, to refuse what cannot run and to measure what can."""
 
     def __init__(self, spec: Spec, grid: Grid, load: Loader, machine: Machine) -> None:
-        self._spec, self._grid, self._machine = spec, grid, machine
+        self._spec, self.grid, self.load, self._machine = spec, grid, load, machine
         self._costs: dict[tuple[int, int], Cost] = {}
         notes: dict[str, None] = {}
         built: dict[tuple[int, Shape], Cost] = {}
@@ -136,14 +159,16 @@ class Costs:
                     built[group, shape] = self._measure(settings, shape)
                 self._costs[task, group] = built[group, shape]
                 notes |= dict.fromkeys(data.notes)
-        self.notes, self._rivals = list(notes), rivals(grid.settings)
+        self.notes = list(notes)
+        budgets = {key for info in grid.learners.values() for key in info.having(Role.BUDGET)}
+        self._budgets = grid.settings.groups(dict.fromkeys(sorted(budgets), np.array(True)))
 
     def sizer(self, run: int, machine: Machine) -> Sizer:
-        return Sizer(self.of(run), machine, self._rivals)
+        return Sizer(self.of(run), machine, self._budgets)
 
     def of(self, run: int) -> Cost:
-        setting, task, _, _ = self._grid.places(np.array(run))
-        return self._costs[int(task), int(self._grid.batchable[setting])]
+        setting, task, _, _ = self.grid.places(np.array(run))
+        return self._costs[int(task), int(self.grid.batchable[setting])]
 
     def _check_task(self, settings: Settings, shape: Shape, sampler: bool, sparse: bool) -> None:
         if shape.generated and self._spec.options.folds:
@@ -157,13 +182,14 @@ class Costs:
             raise self._error(settings, "reads dense rows, but the data is sparse.")
 
     def _measure(self, corners: Settings, shape: Shape) -> Cost:
-        limit, state_bytes, sums_bytes = self._machine.memory, 0, 0
+        limit = max(self._machine.memory, self._machine.on("cpu").memory)
+        state_bytes = sums_bytes = 0
         for corner in range(len(corners)):
             one = corners.take(np.array([corner]))
             lengths = np.array([shape.n_rows])
             try:
                 with memory.at_most(limit // 2):
-                    module = build(one, self._grid.seeds[:1], lengths, shape, torch.device("cpu"))
+                    module = build(one, self.grid.seeds[:1], lengths, shape, torch.device("cpu"))
             except SettingError as error:
                 place = self._place(corners, error.name, error.value)
                 where = f"{place}.{error.name} = {shown(error.value)}"
@@ -179,7 +205,7 @@ class Costs:
             if shared_bytes:
                 sums_bytes = shared_bytes + 24 * min(shape.n_rows, _BLOCK_OF_SUMS)
         weight_bytes = 8 * (shape.n_features + 1) * (shape.n_classes if shape.n_classes > 2 else 1)
-        n_points = int((curve_steps(self._grid.curve, shape.n_rows) < shape.n_rows).sum()) + 1
+        n_points = int((curve_steps(self.grid.curve, shape.n_rows) < shape.n_rows).sum()) + 1
         return Cost(shape, state_bytes, sums_bytes, weight_bytes, n_points)
 
     def _error(self, settings: Settings, fault: str) -> SweepError:
@@ -189,6 +215,16 @@ class Costs:
         name, tables = settings.levels["learner"][0], self._spec.learners
         same = [index for index, axes in enumerate(tables) if axes["learner"] == [name]]
         return f"learners[{min(same, key=lambda i: value not in tables[i].get(key, ()))}]"
+
+
+def alike(grid: Grid, runs: np.ndarray) -> list[np.ndarray]:
+    """Group runs that can share a learner object, with those of one stream side by side."""
+    if not len(runs):
+        return []
+    setting, task, seed, split = grid.places(runs)
+    kind = task * (grid.batchable.max() + 1) + grid.batchable[setting]
+    order = np.argsort((kind * len(grid.seeds) + seed) * len(grid.splits) + split, kind="stable")
+    return np.split(runs[order], np.flatnonzero(np.diff(kind[order])) + 1)
 
 
 def _corners(settings: Settings) -> Settings:

@@ -77,8 +77,10 @@ class StoredStreams:
         distinct = [datasets[span.start] for span in sets]
         self._x = _stack([data.x for data in distinct]).to(device)
         self._y = torch.cat([data.y for data in distinct]).to(device, torch.float64)
+        # A card's sparse products add in no fixed order, so sparse rows are scored on the host.
+        self._scored_on = device if self._x.layout == torch.strided else torch.device("cpu")
         self._tests = [
-            Holdout(span, data.x_test.to(device), data.y_test.to(device))
+            Holdout(span, data.x_test.to(self._scored_on), data.y_test.to(self._scored_on))
             for span, data in zip(sets, distinct, strict=True)
             if data.x_test is not None and data.y_test is not None
         ]
@@ -117,7 +119,8 @@ class StoredStreams:
         for span, rows in self._held_out:
             if wanted[span.start]:
                 rows = rows.to(self._device)
-                yield Holdout(span, _take_rows(self._x, rows), self._y[rows])
+                x, y = _take_rows(self._x, rows), self._y[rows]
+                yield Holdout(span, x.to(self._scored_on), y.to(self._scored_on))
 
 
 class GeneratedStreams:

@@ -10,18 +10,17 @@ import torch
 from torchbudget import memory
 from torchbudget.learner import PaidValueError
 from torchbudget.sweep.errors import SweepError
-from torchbudget.sweep.running.batch import Batch, within
+from torchbudget.sweep.running.batch import Batch, saved_runs, within
 from torchbudget.sweep.running.machine import size_text
 from torchbudget.sweep.running.plan import Tile
 from torchbudget.sweep.running.signals import HeldSignals
-from torchbudget.sweep.running.sizing import Sizer
+from torchbudget.sweep.running.sizing import SAVED_BYTES_A_SECOND, Sizer
 from torchbudget.sweep.running.streams import Loader
 from torchbudget.sweep.storage.directory import Directory, log
 from torchbudget.sweep.storage.files import Bundle
 
 CHECKPOINT_SECONDS = 1.5
 _WORK_TO_SAVING = 20  # a large state is saved less often
-_BYTES_A_SECOND = 4e8
 
 
 @dataclass
@@ -80,8 +79,7 @@ class TileRun:
             while (start := self._results.n_runs) < len(runs):
                 places = tile.grid.places(runs[start:])
                 size = self.sizer.batch_ends(places, tile.divisor, self._most)[0]
-                if self._state:
-                    size = len(self._state["regret"])
+                size = saved_runs(self._state) or size
                 try:
                     self._run_batch(runs[start : start + size])
                 except (MemoryError, RuntimeError) as error:
@@ -97,7 +95,8 @@ class TileRun:
 
     def _run_batch(self, runs: np.ndarray) -> None:
         machine, (state, self._state) = self.sizer.machine, (self._state, {})
-        batch = Batch(self.tile.grid, self.load, runs, self.tile.divisor, machine.device)
+        grid, divisor = self.tile.grid, self.tile.divisor
+        batch = Batch(grid, self.load, runs, divisor, machine.device, machine.backend)
         if state:
             batch.restore(state)
         del state
@@ -120,7 +119,7 @@ class TileRun:
         n_bytes = sum(buffer.nbytes for buffer in batch.learner.buffers()) if batch else 0
         # Between batches there is no state to write, so that is the better moment.
         wait = CHECKPOINT_SECONDS if batch else CHECKPOINT_SECONDS / 3
-        wait = max(wait, _WORK_TO_SAVING * n_bytes / _BYTES_A_SECOND)
+        wait = max(wait, _WORK_TO_SAVING * n_bytes / SAVED_BYTES_A_SECOND)
         if self._signals.pending or time.monotonic() - self._saved_at >= wait:
             self._save(batch)
             self._signals.deliver()
@@ -146,7 +145,7 @@ class TileRun:
             measures, per_run = within(arrays, "measure."), within(arrays, "per_run.")
             self._results = Results(header["n_finished"], measures, per_run)
             self._most, self._state = header["most_runs"], within(arrays, "batch.")
-            n_begun = len(self._state.get("regret", ()))
+            n_begun = saved_runs(self._state)
             if n_begun > 1 and n_begun * self.sizer.cost.run_bytes > self.sizer.machine.memory:
                 self._state = {}  # begun with more memory than there is now
 

@@ -1,4 +1,4 @@
-"""Decide which tiles a process tries, and in what order.
+"""Who else works on a sweep, which tiles this process tries, and in what order.
 
 A lock on a tile decides who runs it, and dies with its holder. So the order here only spares
 workers from meeting: none of it can lose a tile, whatever is killed or restarted.
@@ -34,17 +34,37 @@ def is_leader() -> bool:
     return not dist.is_torchelastic_launched() or os.environ["RANK"] == "0"
 
 
-def tickets(queue: str, n_tiles: int) -> Iterator[int]:
+def n_launched() -> int:
+    """Return how many workers torchrun or srun has started, on all hosts."""
+    return _stated("WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS") or 1
+
+
+def n_local() -> int:
+    names = ("SLURM_STEP_TASKS_PER_NODE", "SLURM_NTASKS_PER_NODE", "SLURM_TASKS_PER_NODE")
+    return _stated("LOCAL_WORLD_SIZE", *names) or 1
+
+
+def local_rank() -> int:
+    return _stated("LOCAL_RANK", "SLURM_LOCALID")
+
+
+def dealt_positions(queue: str, n_tiles: int) -> Iterator[int]:
     """Yield positions in a list of tiles. Under torchrun each goes to one worker."""
     if not dist.is_torchelastic_launched():
         yield from range(n_tiles)
         return
     key = f"torchbudget/{os.environ['TORCHELASTIC_RESTART_COUNT']}/{queue}"
     try:
-        while (ticket := _store().add(key, 1) - 1) < n_tiles:
-            yield ticket
+        while (position := _store().add(key, 1) - 1) < n_tiles:
+            yield position
     except dist.DistError:
         return  # the store's host has left; the tiles that remain are found by their locks
+
+
+def _stated(*variables: str) -> int:
+    """Return the first of these that is set, or 0. Of Slurm's "4(x2),3" it takes the largest."""
+    text = next(filter(None, map(os.environ.get, variables)), "")
+    return max(map(int, re.findall(r"(?:^|,)([0-9]+)", text)), default=0)
 
 
 @functools.cache

@@ -95,6 +95,11 @@ class Grid:
     def learner_of(self, run: int) -> str:
         return self.settings.row(int(self.places(np.array(run)).setting))["learner"]
 
+    def by_learner(self, runs: np.ndarray) -> dict[str, np.ndarray]:
+        codes = self.settings.column("learner")[self.places(runs).setting]
+        names = self.settings.levels["learner"]
+        return {names[code]: runs[codes == code] for code in np.unique(codes).tolist()}
+
     @functools.cached_property
     def batchable(self) -> np.ndarray:
         """A number [settings] that is equal where settings can be runs of one learner object."""
