@@ -22,6 +22,7 @@ import torch
 from scripts.gpu_simulator.cards import Cards, tensors_in
 from scripts.gpu_simulator.counts import Counts
 from scripts.gpu_simulator.placement import Placement
+from torchbudget.engines import gpu_trust
 from torchbudget.engines.engine import Engine
 
 __all__ = ["Counts", "simulated_cuda"]
@@ -29,13 +30,23 @@ __all__ = ["Counts", "simulated_cuda"]
 
 @contextmanager
 def simulated_cuda(
-    n_cards: int = 1, memory: int = 40 * 2**30, capability: tuple[int, int] = (9, 0)
+    n_cards: int = 1,
+    memory: int = 40 * 2**30,
+    capability: tuple[int, int] = (9, 0),
+    self_check: bool = False,
 ) -> Iterator[Counts]:
-    """Give torch ``n_cards`` cards of ``memory`` bytes each, and yield what they count."""
+    """Give torch ``n_cards`` cards of ``memory`` bytes each, and yield what they count.
+
+    The kernels are trusted as on a card that has been used before, unless ``self_check`` is set.
+    """
     counts = Counts()
     cards = Cards(n_cards, memory, counts)
     interprets = os.environ.get("TRITON_INTERPRET") == "1"
+    trust: dict[str, Any] = {"start_triton": lambda: None, "_FAULTS": {}, "_WARNED": set()}
+    if not self_check:
+        trust["_checked"] = lambda *_: ""
     with ExitStack() as stack:
+        stack.enter_context(mock.patch.multiple(gpu_trust, **trust))
         stack.enter_context(mock.patch.multiple(torch.cuda, **_driver(cards, capability)))
         stack.enter_context(_interpreted(cards) if interprets else _standing_in(cards))
         stack.enter_context(Placement(cards))

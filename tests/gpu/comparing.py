@@ -13,6 +13,17 @@ DEVICE = os.environ.get("TORCHBUDGET_TEST_DEVICE", "cpu")
 LENGTH = int(os.environ.get("TORCHBUDGET_TEST_LENGTH", 1 if DEVICE == "cpu" else 10))
 
 
+class Band(tb.RuleSampler):
+    """A user's rule, which is not monotone in the variance."""
+
+    defaults = {"width": 0.7, "decay": 0.25}
+
+    @staticmethod
+    def asks(margin, variance, step, level, coin, width, decay):
+        in_band = margin.abs() <= level * width * variance.sqrt() * step**-decay
+        return torch.where(variance > 3, coin < 0.5, in_band)
+
+
 def rows(n, d, classes=2, density=1.0):
     generator = torch.Generator().manual_seed(n + d)
     x = torch.randn(n, d, generator=generator, dtype=torch.float64)

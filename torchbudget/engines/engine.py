@@ -9,7 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchbudget.engines import gpu_trust
 from torchbudget.engines.block import Block
+from torchbudget.errors import UsageError
 
 BACKENDS = ("auto", "reference", "cpu", "triton")
 
@@ -26,6 +28,7 @@ class Engine:
     in place), ``record`` (what the call reports) and ``variant`` (integers that pick the rule).
     ``backends`` maps a backend to "module:function". The function takes those five; a "cpu" one
     is a numba kernel, and takes the indices of its runs first and NumPy views of the tensors.
+    On a card, a "triton" one runs only once it has passed the trial that ``gpu_trust`` describes.
     """
 
     def __init__(self, name: str, parts: tuple[Any, ...], backends: dict[str, str]) -> None:
@@ -37,28 +40,28 @@ class Engine:
         self.operator = getattr(torch.ops.torchbudget, name).default
 
     def __call__(self, backend: str, block: Block, *parts: Any) -> None:
-        chosen = self.choose(backend, block.y.device)
-        self.operator(list(block), *map(list, parts), chosen)
+        self.choose(backend, block.y.device)  # a bad choice is refused under tracing too
+        self.operator(list(block), *map(list, parts), backend)
 
     def bind(self, backend: str, block: Block, *parts: Any) -> Callable[[], None]:
         """Return the same call with its set-up done, for stepping one row at a time."""
         chosen = self.choose(backend, block.y.device)
-        if chosen != "cpu":
+        if chosen == "triton":
+            return functools.partial(self, backend, block, *parts)
+        if chosen == "reference":
             return functools.partial(self._function(chosen), block, *parts)
         from torchbudget.engines import host
 
         return host.bind(self._function(chosen), block, *parts)
 
     def choose(self, backend: str, device: torch.device) -> str:
-        """Return the backend that will run. An engine with no such kernel uses plain torch."""
+        """Return the backend to try. An engine with no such kernel uses plain torch."""
         if backend == "auto":
-            backend = "cpu" if device.type == "cpu" else "reference"
-            if device.type == "cuda" and find_spec("triton"):
-                backend = "triton"
+            backend = {"cpu": "cpu", "cuda": "triton"}.get(device.type, "reference")
         if backend == "cpu" and device.type != "cpu":
-            raise ValueError(f"backend='cpu' cannot run a learner on {device}; use 'auto'.")
+            raise UsageError(f"backend='cpu' cannot run a learner on {device}; use 'auto'.")
         if backend == "triton" and device.type != "cuda" and not _triton_interprets():
-            raise ValueError(
+            raise UsageError(
                 "backend='triton' needs the learner on a CUDA device, or TRITON_INTERPRET=1 "
                 "set before Python starts."
             )
@@ -79,12 +82,24 @@ class Engine:
     ) -> None:
         given: tuple[list[Any], ...] = (block, settings, state, record, variant)
         parts = [part(*items) for part, items in zip(self._parts, given, strict=True)]
-        if backend == "cpu":
+        device = parts[0].y.device
+        chosen = self.choose(backend, device)
+        if chosen == "cpu":
             from torchbudget.engines import host
 
-            host.run_on_threads(self._function(backend), *parts)
+            host.run_on_threads(self._function(chosen), *parts)
+        elif chosen == "triton" and device.type == "cuda":
+            self._on_card(parts, insists=backend == "triton")
         else:
-            self._function(backend)(*parts)
+            self._function(chosen)(*parts)
+
+    def _on_card(self, parts: list[Any], insists: bool) -> None:
+        def kernel(*parts: Any) -> None:
+            self._function("triton")(*parts)  # whose import may be what fails
+
+        module = self.backends["triton"].partition(":")[0]
+        trial = import_module(f"torchbudget.engines.{module}_trial").Trial.of(*parts)
+        gpu_trust.advance(kernel, self._function("reference"), trial, parts, insists)
 
 
 def _triton_interprets() -> bool:
