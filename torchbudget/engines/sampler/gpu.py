@@ -12,7 +12,7 @@ import triton.language as tl
 from torchbudget.engines import gpu
 from torchbudget.engines.block import Block
 from torchbudget.engines.sampler import Record, Settings, State, Variant, gpu_blocked, reference
-from torchbudget.engines.sampler.gpu_protocol import compiled_for
+from torchbudget.engines.sampler.gpu_deciding import compiled_for
 from torchbudget.engines.sampler.gpu_rows import Sizes
 from torchbudget.engines.sampler.gpu_scans import fused_steps, lengths
 

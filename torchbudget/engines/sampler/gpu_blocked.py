@@ -11,7 +11,7 @@ from torchbudget.engines import gpu
 from torchbudget.engines.block import Block
 from torchbudget.engines.sampler import ASK, Record, Settings, State, Variant, gpu_rows
 from torchbudget.engines.sampler.forms import rbf
-from torchbudget.engines.sampler.gpu_protocol import compiled_for
+from torchbudget.engines.sampler.gpu_deciding import compiled_for
 from torchbudget.engines.sampler.gpu_rows import Sizes
 from torchbudget.engines.sampler.gpu_scans import Lessons, Products, lengths, scan_window
 from torchbudget.engines.sampler.gpu_window import Window, add_rows, stored_rows

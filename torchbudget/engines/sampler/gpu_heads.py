@@ -74,7 +74,7 @@ def lesson(
 
 
 @triton.jit
-def count(
+def score(
     state: State,
     variant: Variant,
     sizes: Sizes,

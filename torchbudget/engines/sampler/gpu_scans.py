@@ -8,8 +8,9 @@ import triton.language as tl
 from torchbudget.engines.block import Block
 from torchbudget.engines.gpu import Parts, Value, pick
 from torchbudget.engines.sampler import Record, Settings, State, Variant
-from torchbudget.engines.sampler.gpu_protocol import Look, Place, load_tally, scan, store_tally
+from torchbudget.engines.sampler.gpu_protocol import scan
 from torchbudget.engines.sampler.gpu_rows import Sizes
+from torchbudget.engines.sampler.gpu_run import Look, Place, close_run, open_run
 
 
 class Products(NamedTuple):
@@ -61,7 +62,7 @@ def fused_steps(
     weights_home = state.weights + (run * sizes.n_heads + heads) * sizes.n_features + columns
     inverse, weights = tl.load(inverse_home, in_inverse, 0), tl.load(weights_home, in_weights, 0)
     order = block.order + tl.load(block.stream + run) * n_steps
-    tally = load_tally(state, record, run)
+    tally = open_run(state, record, run)
 
     for first in range(0, n_steps, size):
         rows = tl.load(order + first + index, first + index < n_steps, -1)
@@ -83,7 +84,7 @@ def fused_steps(
 
     tl.store(inverse_home, inverse, in_inverse)
     tl.store(weights_home, weights, in_weights)
-    store_tally(tally, state, run)
+    close_run(tally, state, run)
 
 
 @triton.jit
@@ -139,11 +140,11 @@ def scan_window(
     tally, _ = scan(
         *(block, settings, state, record, variant, sizes),
         Place(run, first, n_rows, n_steps, n_traced),
-        *(tl.load(window_rows + own), load_tally(state, record, run), look, form),
+        *(tl.load(window_rows + own), open_run(state, record, run), look, form),
         *(rule, clock, n_parameters),
         _eliminate if second_order else _note_step,
     )
-    store_tally(tally, state, run)
+    close_run(tally, state, run)
 
 
 @triton.jit
