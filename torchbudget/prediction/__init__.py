@@ -1,5 +1,6 @@
-"""Turn a trained linear model into one that reads at most k attributes of a test example."""
+"""Predictors that pay for the attributes of a test example."""
 
-from torchbudget.prediction.predictors import BestSubset, EarlyExit
+from torchbudget.prediction.best_subset import BestSubset
+from torchbudget.prediction.early_exit import EarlyExit
 
 __all__ = ["BestSubset", "EarlyExit"]

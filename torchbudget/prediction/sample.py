@@ -1,62 +1,65 @@
-"""The fully read rows from which a predictor learns how columns stand in for one another."""
+"""The moments from which a linear predictor learns how columns stand in for one another."""
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torchbudget import inputs, memory
+from torchbudget.errors import UsageError
+from torchbudget.prediction.models import Linear, class_numbers, finite
 
 
 class Sample(NamedTuple):
-    z: Tensor  # [rows, features]: x standardised, with constant columns at 0
-    mean: Tensor  # [features]
-    per_unit: Tensor  # [features]: z = (x − mean)·per_unit
-    correlation: Tensor  # [features, features]
+    """One run's view of some columns, in units of their deviations. Constant ones are 0."""
+
+    columns: Tensor  # [columns]: their numbers in the table
+    mean: Tensor  # [columns]
+    per_unit: Tensor  # [columns]: z = (x − mean)·per_unit
+    z: Tensor  # [rows, columns]
+    correlation: Tensor  # [columns, columns]
     target_mean: Tensor  # [outputs]
-    target_variance: Tensor  # [outputs]
-    covariance: Tensor  # [outputs, features], of the targets with z
+    target_variance: float  # summed over the outputs
+    covariance: Tensor  # [outputs, columns], of the targets with z
+    is_one_hot: bool  # whether the targets mark classes
 
 
-def linear_parts(model: Any) -> tuple[Tensor, Tensor]:
-    """Return the weights [outputs, features] and intercepts [outputs] of a linear model."""
-    names = ("coef_", "intercept_") if hasattr(model, "coef_") else ("weight", "bias")
-    if not hasattr(model, names[0]):
-        raise TypeError(
-            f"this {type(model).__name__} is not a trained linear model: "
-            "it has neither `weight` nor `coef_`."
-        )
-    weight = torch.atleast_2d(_dense(getattr(model, names[0]), "the model's weights"))
-    weight, bias = weight.flatten(0, -2), getattr(model, names[1], None)
-    bias = _dense(0 if bias is None else bias, "the model's intercept").to(weight.device)
-    return weight, bias.flatten().expand(len(weight))
-
-
-def summarise(weight: Tensor, bias: Tensor, x: Any, y: Any) -> Sample:
-    """Take the moments of x with y, or where there is no y, with each of the model's outputs."""
-    d, x = weight.shape[1], inputs.as_tensor(x, "x")
+def summarise(model: Any, linear: Linear, x: Any, y: Any) -> list[Sample]:
+    """Take the moments of x with y, or where there is no y, with each run's outputs."""
+    n_runs, n_outputs, d = linear.weight.shape
+    x, device = inputs.as_tensor(x, "x"), linear.weight.device
     inputs.check_width(x, d)
     if x.dim() != 2 or len(x) < 2:
-        raise ValueError(f"x must be [rows, features] with 2 rows or more, not {list(x.shape)}.")
-    memory.require(8 * d * (d + 2 * len(x)), weight.device, f"the correlations of {d:,} columns")
-    x = _dense(x, "x").to(weight.device)
+        raise UsageError(f"x must be [rows, features] with 2 rows or more, not {list(x.shape)}.")
+    memory.require(8 * d * (d + 2 * len(x)), device, f"the correlations of {d:,} columns")
+    z, mean = _centred(finite(x, "x").to(device))
+    is_one_hot = y is not None and n_outputs > 1 and np.ndim(y) == 1
     if y is None:
-        targets = x @ weight.T + bias
+        targets, target_mean = z @ linear.weight.mT, linear.weight @ mean + linear.bias
     else:
-        y = _dense(y, "y").to(weight.device)
-        if y.shape != x.shape[:1]:
-            raise ValueError(f"y has shape {list(y.shape)}, but x has {len(x)} rows.")
-        targets = y[:, None].expand(-1, len(weight))
-    z, mean = _centred(x)
-    targets, target_mean = _centred(targets)
-    deviation, variance = z.norm(dim=0) / len(z) ** 0.5, targets.square().mean(0)
+        given, given_mean = _centred(_targets(model, y, len(x), n_outputs, is_one_hot).to(device))
+        targets, target_mean = given.expand(n_runs, -1, -1), given_mean.expand(n_runs, -1)
+    deviation, variance = z.norm(dim=0) / len(z) ** 0.5, targets.square().mean(1).sum(1)
     if not (deviation.isfinite().all() and variance.isfinite().all()):
-        raise ValueError("x or the targets hold values too large to square; scale them down.")
+        raise UsageError("x or the targets hold values too large to square; scale them down.")
     per_unit = deviation.reciprocal().where(deviation > 0, 0)
     z *= per_unit
-    return Sample(
-        z, mean, per_unit, z.T @ z / len(z), target_mean, variance, targets.T @ z / len(z)
-    )
+    shared = torch.arange(d, device=device), mean, per_unit, z, z.T @ z / len(z)
+    own = zip(target_mean, variance.tolist(), targets.mT @ z / len(z), strict=True)
+    return [Sample(*shared, *moments, is_one_hot) for moments in own]
+
+
+def _targets(model: Any, y: Any, n_rows: int, n_outputs: int, is_one_hot: bool) -> Tensor:
+    targets = class_numbers(model, y, n_outputs) if is_one_hot else finite(y, "y")
+    if targets.shape != ((n_rows,) if is_one_hot or n_outputs == 1 else (n_rows, n_outputs)):
+        raise UsageError(
+            f"y has shape {list(targets.shape)}, but x has {n_rows} rows, "
+            f"and the model {n_outputs} output{'s' * (n_outputs > 1)} a run."
+        )
+    if is_one_hot:
+        return torch.nn.functional.one_hot(targets, n_outputs).double()
+    return targets.reshape(n_rows, n_outputs)
 
 
 def _centred(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -64,11 +67,3 @@ def _centred(x: Tensor) -> tuple[Tensor, Tensor]:
     shifted = x - x[0]
     offset = shifted.mean(0)
     return shifted.sub_(offset), x[0] + offset
-
-
-def _dense(data: Any, name: str) -> Tensor:
-    values = inputs.as_tensor(data, name).detach().to_dense().double()
-    if not values.isfinite().all():
-        place = (~values.isfinite()).nonzero()[0].tolist()
-        raise ValueError(f"{name} must be finite, but holds {values[*place].item()} at {place}.")
-    return values

@@ -1,0 +1,64 @@
+"""Read a trained linear model, telling its runs from the classes of one run."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from torchbudget import inputs
+from torchbudget.errors import UsageError
+from torchbudget.learner import Learner
+
+
+class Linear(NamedTuple):
+    weight: Tensor  # [runs, outputs, features], float64
+    bias: Tensor  # [runs, outputs]
+
+
+def learner_in(model: Any) -> Learner | None:
+    """Return the model if it is a learner, or the learner that a ``OneVsRest`` wraps."""
+    if isinstance(model, Learner):
+        return model
+    is_ours = isinstance(model, nn.Module) and hasattr(model, "n_classes")
+    inner = model.children() if is_ours else ()
+    return next((part for part in inner if isinstance(part, Learner)), None)
+
+
+def linear_parts(model: Any) -> Linear:
+    names = ("coef_", "intercept_") if hasattr(model, "coef_") else ("weight", "bias")
+    if not hasattr(model, names[0]):
+        raise TypeError(
+            f"this {type(model).__name__} is not a trained linear model: "
+            "it has neither `weight` nor `coef_`."
+        )
+    learner = learner_in(model)
+    # A learner's `weight` is rounded to its dtype, which a column's large offset magnifies.
+    weight, bias = learner._linear() if learner else (getattr(model, n, None) for n in names)
+    weight = torch.atleast_2d(finite(weight, "the model's weights"))
+    bias = finite(0 if bias is None else bias, "the model's intercept").to(weight.device)
+    # Only our own models have runs. The outputs of any other belong together.
+    n_runs = getattr(model, "n_runs", len(weight) if weight.dim() > 2 else 1)
+    weight = weight.reshape(n_runs, -1, weight.shape[-1])
+    return Linear(weight, bias.flatten().expand(weight.shape[:2].numel()).view(n_runs, -1))
+
+
+def class_numbers(model: Any, y: Any, n_classes: int) -> Tensor:
+    """Return the output that each label stands for: by ``classes_``, or else as it is."""
+    labels = np.asarray(y.detach().cpu() if isinstance(y, Tensor) else y).tolist()
+    names = np.asarray(getattr(model, "classes_", range(n_classes))).tolist()
+    place = {name: number for number, name in enumerate(names)}
+    if stranger := [label for label in labels if label not in place]:
+        raise UsageError(
+            f"y holds {stranger[0]!r}, but the model's {n_classes} classes are "
+            f"{names[0]!r} to {names[-1]!r}."
+        )
+    return torch.tensor([place[label] for label in labels], dtype=torch.int64, device="cpu")
+
+
+def finite(data: Any, name: str) -> Tensor:
+    values = inputs.as_tensor(data, name).detach().to_dense().double()
+    if not values.isfinite().all():
+        place = (~values.isfinite()).nonzero()[0].tolist()
+        raise UsageError(f"{name} must be finite, but holds {values[*place].item()} at {place}.")
+    return values
