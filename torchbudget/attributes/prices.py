@@ -59,7 +59,7 @@ def price_list(
     n_features: int, prices: Any = None, panels: Any = None, free: Any = None
 ) -> PriceList:
     """Check a user's ``prices``, ``panels`` and ``free``. The result is on the CPU."""
-    is_free = _column_mask("free", free, () if free is None else free, n_features)
+    is_free = column_mask("free", () if free is None else free, n_features)
     try:
         pairs = [] if panels is None else [(columns, fee) for columns, fee in panels]
     except (TypeError, ValueError):
@@ -68,7 +68,7 @@ def price_list(
     members = is_free.new_zeros(len(pairs), n_features)
     fees = is_free.new_zeros(len(pairs), dtype=torch.float64)
     for panel, (columns, fee) in enumerate(pairs):
-        members[panel] = _column_mask("panels", (columns, fee), columns, n_features) & ~is_free
+        members[panel] = column_mask("panels", columns, n_features) & ~is_free
         fees[panel] = _FEE.check("panels", fee.tolist() if hasattr(fee, "tolist") else fee)
     prices = check_prices(prices, n_features).cpu().masked_fill(is_free, 0)
     return PriceList(prices, fees, members, is_free)
@@ -104,16 +104,17 @@ def rounding_slack(prices: Tensor, limit: Tensor) -> Tensor:
     return ~is_exact * torch.full_like(limit, 2 * torch.finfo(limit.dtype).eps)
 
 
-def _column_mask(name: str, shown: Any, columns: Any, n_features: int) -> Tensor:
+def column_mask(name: str, columns: Any, n_features: int) -> Tensor:
+    """Check a user's list of column numbers, and return it as [features] on the CPU."""
     try:
         numbers = [column.item() if hasattr(column, "item") else column for column in columns]
     except (TypeError, ValueError, RuntimeError):
-        raise SettingError(name, shown, "must give its columns as a list of numbers.") from None
+        raise SettingError(name, columns, "must give its columns as a list of numbers.") from None
     for column in numbers:
         is_whole = isinstance(column, Integral) and not isinstance(column, bool)
         if not (is_whole and 0 <= column < n_features):
             reason = f"columns are numbered from 0 to {n_features - 1}, so {column!r} is not one."
-            raise SettingError(name, shown, reason)
+            raise SettingError(name, columns, reason)
     mask = torch.zeros(n_features, dtype=torch.bool, device="cpu")
     mask[numbers] = True
     return mask
