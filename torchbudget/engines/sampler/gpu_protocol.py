@@ -66,10 +66,7 @@ def scan(
         if _has(event, ASKS):
             was_queried |= index == at
             if variant.mode != ASK:
-                label, about = (
-                    pick(steps.labels, index == at),
-                    (settings, place.run, variant, sizes),
-                )
+                label = pick(steps.labels, index == at)
                 look, learnt, form, stores = _take_label(
                     at, label, look, learnt, form, settings, place.run, variant, sizes, store_row
                 )
