@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchbudget.data import DataError, load
-from torchbudget.data.files import delimited
+from torchbudget.data.files import layout
 
 CLEAN = "age,dose,ward,sick\n50,1.5,east wing,yes\n61,-0.25,west,no\n47,1200.5,west,yes\n"
 X = [[50, 1.5, 1, 0], [61, -0.25, 0, 1], [47, 1200.5, 0, 1]]
@@ -168,8 +168,8 @@ def test_a_first_row_that_may_be_either_is_not_guessed(read, first):
 
 
 def test_long_files_are_read_in_pieces(read, monkeypatch):
-    monkeypatch.setattr(delimited, "_CELLS_AT_A_TIME", 21)
-    data = read("".join(f"{i},{-i},{i % 2}\n" for i in range(500)), target=-1)
+    monkeypatch.setattr(layout, "_CELLS_AT_A_TIME", 21)
+    data = read("".join(f"{i} {-i} {i % 2}\n" for i in range(500)), target=-1)
     assert data.x.tolist() == [[i, -i] for i in range(500)]
 
 

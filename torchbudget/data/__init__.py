@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from pydantic import ValidationError
-
 from torchbudget.data.builtin.digits import Digits
 from torchbudget.data.builtin.mnist import MNIST
 from torchbudget.data.builtin.rcv1 import RCV1
@@ -12,6 +10,7 @@ from torchbudget.data.builtin.vision import Torchvision
 from torchbudget.data.files.file import File
 from torchbudget.data.generators.lower_bounds import DenseMean, HiddenAttribute, SparseMean
 from torchbudget.data.generators.tsybakov import Tsybakov
+from torchbudget.data.keys import checked
 from torchbudget.data.source import DataError, Dataset, Generator, Source
 
 __all__ = ["SOURCES", "DataError", "Dataset", "Generator", "load"]
@@ -45,10 +44,4 @@ def load(
     known = [key for key in SOURCES[source].model_fields if key != "source"]
     if unknown := [key for key in keys if key not in known]:
         raise DataError(f"{source} has no key {unknown[0]!r}. Its keys are {', '.join(known)}.")
-    try:
-        chosen = SOURCES[source](**keys)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        place = "".join(f"{k} = {keys[k]!r}: " if k in keys else f"{k}: " for k in fault["loc"][:1])
-        raise DataError(f"{place}{fault['msg'].removeprefix('Value error, ')}.") from None
-    return chosen.load(seed, for_samplers=for_samplers)
+    return checked(SOURCES[source], keys).load(seed, for_samplers=for_samplers)

@@ -20,7 +20,9 @@ from torchbudget.data.source import DataError
 from torchbudget.memory import free_bytes
 
 # What the libraries raise on a file that is cut short, or is not what its name says.
-READ_FAULTS = (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+_STREAM_FAULTS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+READ_FAULTS = (*_STREAM_FAULTS, ValueError)
+_PIECE = 2**25
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 COMPRESSED = (*_OPENERS, ".zip")
 
@@ -71,15 +73,13 @@ def digest_arrays(*arrays: np.ndarray) -> str:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[IO[bytes]]:
-    """Open a file, decompressed as its suffix says. Faults in reading it become a DataError."""
+def blaming(path: Path, *faults: type[Exception]) -> Iterator[None]:
+    """Put a failure to read, or any of these faults, down to the file.
+
+    A fault as general as ValueError is named only around a library's call: it could be ours.
+    """
     try:
-        with ExitStack() as stack:
-            if path.suffix.lower() == ".zip":
-                archive = stack.enter_context(zipfile.ZipFile(path))
-                yield stack.enter_context(archive.open(_only_member(archive, path)))
-            else:
-                yield stack.enter_context(_OPENERS.get(path.suffix.lower(), open)(path, "rb"))
+        yield
     except DataError:
         raise
     except UnicodeError as error:
@@ -87,8 +87,36 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
             f"{path} is not text in the encoding expected ({error}). "
             'Set `encoding`, for instance to "cp1252" or "utf-16".'
         ) from error
-    except (*READ_FAULTS, RuntimeError) as error:
+    except (*_STREAM_FAULTS, *faults) as error:
         raise DataError(f"{path} cannot be read: {error}") from error
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file, decompressed as its suffix says. Faults in reading it become a DataError."""
+    with blaming(path), ExitStack() as stack:
+        with blaming(path, ValueError, RuntimeError):
+            if path.suffix.lower() == ".zip":
+                archive = stack.enter_context(zipfile.ZipFile(path))
+                file = archive.open(_only_member(archive, path))
+            else:
+                file = _OPENERS.get(path.suffix.lower(), open)(path, "rb")
+        yield stack.enter_context(file)
+
+
+@contextmanager
+def opened_seekable(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file as ``opened`` does, and unpack a compressed one into memory."""
+    with opened(path) as file:
+        if path.suffix.lower() not in COMPRESSED:
+            yield file
+            return
+        unpacked = io.BytesIO()
+        while piece := file.read(_PIECE):
+            unpacked.write(piece)
+            check_room(2 * unpacked.tell(), path, "Use a part of the file.")
+        unpacked.seek(0)
+        yield unpacked
 
 
 @contextmanager

@@ -1,8 +1,26 @@
 """Types of the keys that several sources share."""
 
-from typing import Annotated, Any
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+
+from torchbudget.data.source import DataError
+
+EVERY_COLUMN = "*"
+
+Keys = TypeVar("Keys", bound=BaseModel)
+
+
+def checked(model: type[Keys], keys: Mapping[str, Any]) -> Keys:
+    try:
+        return model(**keys)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = "".join(
+            f"{k} = {keys[k]!r}: " if k in keys else f"{k}: " for k in map(str, fault["loc"][:1])
+        )
+        raise DataError(f"{place}{fault['msg'].removeprefix('Value error, ')}.") from None
 
 
 def _not_a_switch(value: Any) -> Any:
@@ -34,7 +52,21 @@ def _column(value: Any) -> Any:
     return value
 
 
+def _as_marks(value: Any) -> tuple[Any, ...]:
+    if isinstance(value, Mapping):
+        return tuple(
+            mark if column == EVERY_COLUMN else (str(column), mark)
+            for column, marks in value.items()
+            for mark in _as_words(marks)
+        )
+    if isinstance(value, tuple):  # which may have come from here
+        return tuple(item if isinstance(item, tuple) else _as_words(item)[0] for item in value)
+    return _as_words(value)
+
+
 # A lone value stands for a list of one.
 Words = Annotated[tuple[str, ...], BeforeValidator(_as_words)]
 Column = Annotated[int | str, BeforeValidator(_column)]
 Columns = Annotated[tuple[Column, ...], BeforeValidator(_as_list)]
+# Each is a mark for every column, or a column and a mark of its own.
+Marks = Annotated[tuple[str | tuple[str, str], ...], BeforeValidator(_as_marks)]

@@ -11,8 +11,7 @@ _SPLIT_SALT = 0x73706C6974
 
 
 def permutation(n_rows: int, seed: int) -> np.ndarray:
-    # NumPy promises stable raw bits across versions, but not stable shuffles.
-    return np.argsort(np.random.PCG64([_SPLIT_SALT, int(seed) % 2**64]).random_raw(n_rows))
+    return np.argsort(_draws(n_rows, seed))
 
 
 def split_rows(
@@ -28,14 +27,26 @@ def split_rows(
     A ``test_fraction`` pools all rows and replaces the split that ``is_test`` gives. ``n_examples``
     keeps a random subset of the training rows, or the first ones where the order matters.
     """
-    order = permutation(len(is_test), seed)
-    if test_fraction is None:
-        train, test = order[~is_test[order]], np.flatnonzero(is_test)
-    else:
-        n_test = max(1, round(test_fraction * len(order))) if test_fraction else 0
-        train, test = order[n_test:], np.sort(order[:n_test])
+    draws = _draws(len(is_test), seed)
+    if test_fraction is not None:
+        is_test = _least(draws, max(1, round(test_fraction * len(draws))) if test_fraction else 0)
+    train, test = np.flatnonzero(~is_test), np.flatnonzero(is_test)
     if not len(train):
         raise DataError(
-            f"none of the {len(order)} rows is left to train on. Lower test_fraction or add rows."
+            f"none of the {len(draws)} rows is left to train on. Lower test_fraction or add rows."
         )
-    return np.sort(train[:n_examples]) if shuffle else np.sort(train)[:n_examples], test
+    if shuffle and n_examples is not None:
+        return train[_least(draws[train], n_examples)], test
+    return train[:n_examples], test
+
+
+def _draws(n_rows: int, seed: int) -> np.ndarray:
+    # NumPy promises stable raw bits across versions, but not stable shuffles.
+    return np.random.PCG64([_SPLIT_SALT, int(seed) % 2**64]).random_raw(n_rows)
+
+
+def _least(draws: np.ndarray, count: int) -> np.ndarray:
+    """Mark the rows that come first in the order of their draws, with no need to sort them."""
+    if count >= len(draws):
+        return np.ones(len(draws), bool)
+    return draws < np.partition(draws, count)[count]

@@ -58,7 +58,7 @@ class RCV1(NewswireSource):
 def _read(*files: FileStamp) -> Stories:
     from torchbudget.data.files.libsvm import read_libsvm
 
-    x, labels, sizes = read_libsvm([file.path for file in files], multilabel=True)
+    x, labels, sizes, _ = read_libsvm([file.path for file in files], multilabel=True)
     x.resize(x.shape[0], max(x.shape[1], N_TERMS))
     topics = [frozenset(f"{label:.15g}" for label in row) for row in labels]
     note = f"RCV1 stories from {files[0].path.name}, whose topics are numbered."

@@ -1,17 +1,15 @@
 """Files that know their own types: Parquet and NPZ."""
 
-import io
 import math
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from torchbudget.data.disk import COMPRESSED, check_room, opened
+from torchbudget.data.disk import blaming, check_room, opened_seekable
 from torchbudget.data.files.reading import ReadingKeys, listed, plain, quoted
-from torchbudget.data.files.table import Table
+from torchbudget.data.files.table import Table, from_frame, typed
 from torchbudget.data.source import DataError
 
 _NPZ_START = b"PK"
@@ -20,26 +18,20 @@ _NPZ_START = b"PK"
 def read_parquet(path: Path) -> Table:
     import pandas as pd
 
-    with opened(path) as file:
-        frame = pd.read_parquet(_seekable(file, path), dtype_backend="pyarrow")
-    if any(frame.index.names):
-        frame = frame.reset_index(allow_duplicates=True)
-    names, columns = [], []
-    for name, series in frame.items():
-        column = pa.chunked_array([pa.array(series)])
-        names.append(str(name).strip())
-        columns.append(_typed(column))
-    return Table(path, names, columns)
+    with opened_seekable(path) as file, blaming(path, ValueError, pa.ArrowException):
+        frame = pd.read_parquet(file, dtype_backend="pyarrow")
+    return from_frame(frame, path)
 
 
 def read_npz(path: Path, keys: ReadingKeys) -> list[Table]:
     """Return the training table and, where arrays have names that end in _test, the test table."""
-    with opened(path) as file:
-        source = _seekable(file, path)
+    with opened_seekable(path) as source:
         if source.read(len(_NPZ_START)) != _NPZ_START:
             raise DataError(f"{path} is not an NPZ archive. Write one with numpy.savez.")
         source.seek(0)
-        with np.load(source, allow_pickle=False) as archive:
+        with blaming(path, ValueError):
+            archive = np.load(source, allow_pickle=False)
+        with archive:
             n_bytes = sum(member.file_size for member in archive.zip.infolist())
             check_room(2 * n_bytes, path, "Use a part of the file.")
             arrays = {name: _array(archive, name, path) for name in archive.files}
@@ -48,14 +40,10 @@ def read_npz(path: Path, keys: ReadingKeys) -> list[Table]:
     return [_npz_table(path, part, keys) for part in ([train, test] if test else [train])]
 
 
-def _seekable(file: IO[bytes], path: Path) -> IO[bytes]:
-    return io.BytesIO(file.read()) if path.suffix.lower() in COMPRESSED else file
-
-
 def _array(archive: Any, name: str, path: Path) -> np.ndarray:
     try:
         return np.asarray(archive[name])
-    except ValueError as error:
+    except (ValueError, RuntimeError) as error:
         raise DataError(
             f"{path}: the array {quoted(name)} cannot be read ({error}). Pickled objects are "
             "never loaded: save it as numbers, or as text with .astype(str)."
@@ -80,28 +68,10 @@ def _npz_table(path: Path, arrays: dict[str, np.ndarray], keys: ReadingKeys) -> 
             )
         check_room(16 * array.size, path, "Use a part of the file.")
         flat = array.reshape(len(array), math.prod(array.shape[1:])).T
-        flat = np.ascontiguousarray(flat, np.float64 if array.dtype.kind in "biuf" else None)
+        flat = np.ascontiguousarray(flat, flat.dtype.newbyteorder("="))
+        flat = flat.astype(np.float64, copy=False) if flat.dtype.kind == "f" else flat
         names += [name] if len(flat) == 1 else [f"{name}[{i}]" for i in range(len(flat))]
-        columns += [_typed(pa.chunked_array([pa.array(column)])) for column in flat]
+        columns += [typed(pa.array(column)) for column in flat]
     unused = [name for name in arrays if name not in used]
     notes = (f"These arrays were not used: {listed(unused)}.",) if unused else ()
     return Table(path, names, columns, notes=notes)
-
-
-def _typed(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Return numbers as float64 and words as strings. Other types stay, to be refused later."""
-    kind = column.type
-    if pa.types.is_dictionary(kind):
-        return _typed(column.cast(kind.value_type))
-    is_number = (
-        pa.types.is_integer,
-        pa.types.is_floating,
-        pa.types.is_decimal,
-        pa.types.is_boolean,
-    )
-    if any(test(kind) for test in is_number):
-        return column.cast(pa.float64(), safe=False)
-    try:
-        return pc.utf8_trim_whitespace(column.cast(pa.large_string()))
-    except pa.ArrowException:
-        return column

@@ -1,55 +1,88 @@
-"""Delimited text. Python's reader is used because it knows each row's line, and pads no row."""
+"""Delimited text. Arrow reads a tidy file. Python's reader takes any other, and finds lines."""
 
 import csv
 import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
-from torchbudget.data.disk import check_room, opened_text
-from torchbudget.data.files.cells import NUMBER_LIKE, gap_marks
+from torchbudget.data.disk import COMPRESSED, check_room, opened_seekable, opened_text
+from torchbudget.data.files.cells import NUMBER, gap_marks
+from torchbudget.data.files.layout import SAMPLE_ROWS, Layout, Row, find_layout, gather, is_remark
 from torchbudget.data.files.reading import MendableError, ReadingKeys, plain, quoted
-from torchbudget.data.files.table import Table, is_position
+from torchbudget.data.files.table import TEXT, Table, as_text, position
+from torchbudget.data.files.writing import unguarded
 from torchbudget.data.source import DataError
 
 _SEPARATORS = "\t;|,"  # the comma loses a tie, since it may be a decimal mark
-_SAMPLE_ROWS = 200
-_CELLS_AT_A_TIME = 500_000
 _END = "\0end"  # comes back as a row of its own unless a quote was left open
+_CELLS_TO_TELL_TYPES = 10_000
+_BLOCK_BYTES_A_COLUMN = 2048  # so that a wide file's blocks still hold many rows
 
 
-class _Row(NamedTuple):
-    line: int
-    cells: list[str]
+def read_delimited(path: Path, keys: ReadingKeys, has_header: bool | None, *, typed: bool) -> Table:
+    """Return the table. Unless ``typed``, numbers stay as they were written."""
+    with _opened(path, keys) as (rows, separator, head):
+        advice = _about_quotes(head, separator, path) if keys.single_quotes is None else ()
+        try:
+            by_commas = separator == "," and not any(line.startswith('"') for line in head[1:2])
+            layout = find_layout(rows, keys, has_header, path, by_commas=by_commas)
+            is_plain = separator != " " and not keys.single_quotes and not keys.skip_footer
+            table = _by_arrow(layout, separator, keys, typed) if is_plain else None
+            table = gather(layout, rows, keys) if table is None else table
+        except DataError:
+            if advice:
+                raise advice[0] from None
+            raise
+    return replace(table, advice=advice + table.advice)
 
 
-def read_delimited(path: Path, keys: ReadingKeys, has_header: bool | None) -> Table:
+def split_rows(
+    lines: Iterable[str], separator: str, skipped: int, path: Path, *, single_quotes: bool
+) -> Iterator[Row]:
+    """Yield the rows that are not empty, each with the line on which it starts."""
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() for line in lines)
+    if single_quotes:
+        pattern = _single_quoted(separator)
+        lines = (pattern.sub(_in_double_quotes, line) if "'" in line else line for line in lines)
+    reader = csv.reader(itertools.chain(lines, [_END]), delimiter=separator, skipinitialspace=True)
+    line = skipped + 1
+    try:
+        for cells in reader:
+            if cells == [_END]:
+                return
+            if cells and cells[-1].endswith(_END):
+                raise csv.Error("a quote is opened and never closed")
+            if any(map(str.strip, cells)):
+                yield Row(line, cells)
+            line = skipped + reader.line_num + 1
+    except csv.Error as error:
+        raise DataError(f"{path}, line {line}: {error}. Check the quotes of this row.") from error
+
+
+@contextmanager
+def _opened(path: Path, keys: ReadingKeys) -> Iterator[tuple[Iterator[Row], str, list[str]]]:
+    """Yield the rows, their separator, and the first lines that are not empty."""
     with opened_text(path, keys.encoding) as text:
         skipped = sum(1 for _ in itertools.islice(text, keys.skip_rows or 0))
         lines, ahead = itertools.tee(text)
-        separator = keys.separator or _separator(
-            list(itertools.islice(filter(str.strip, ahead), _SAMPLE_ROWS))
-        )
+        head = list(itertools.islice(filter(str.strip, ahead), SAMPLE_ROWS))
         del ahead  # or tee would keep every line for it
-        rows = _rows(lines, separator, skipped, path)
-        sample = list(itertools.islice(rows, _SAMPLE_ROWS))
-        if not sample:
-            raise DataError(f"{path} holds no rows of data.")
-        width = _width(sample, keys, path)
-        if has_header is None:
-            has_header = _has_header(sample, width, keys, path)
-        header = (sample.pop(0).cells + [""] * width)[:width] if has_header else None
-        columns, line_numbers = _columns(itertools.chain(sample, rows), width, path)
-    return _named(path, header, columns, line_numbers)
+        separator = keys.separator or _separator(head, keys)
+        quotes = bool(keys.single_quotes)
+        yield split_rows(lines, separator, skipped, path, single_quotes=quotes), separator, head
 
 
-def _separator(lines: list[str]) -> str:
+def _separator(lines: list[str], keys: ReadingKeys) -> str:
     def rows_of_one_width(separator: str) -> int:
         try:
             rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
@@ -61,139 +94,125 @@ def _separator(lines: list[str]) -> str:
     best = max(_SEPARATORS, key=rows_of_one_width)
     # Any title has spaces, and so may every row, so they count only where the others fail.
     rare = rows_of_one_width(best) < min(2, len(lines)) or not any(best in s for s in lines[-20:])
-    return " " if rare and rows_of_one_width(" ") else best
+    is_one_name = bool(lines) and plain(lines[0]).strip('"') == plain(str(keys.target))
+    return " " if rare and rows_of_one_width(" ") and not is_one_name else best
 
 
-def _rows(lines: Iterable[str], separator: str, skipped: int, path: Path) -> Iterator[_Row]:
-    """Yield the rows that are not empty, each with the line on which it starts."""
-    if separator == " ":
-        lines = (line.replace("\t", " ").strip() for line in lines)
-    reader = csv.reader(itertools.chain(lines, [_END]), delimiter=separator, skipinitialspace=True)
-    line = skipped + 1
-    try:
-        for cells in reader:
-            if cells == [_END]:
-                return
-            if cells and cells[-1].endswith(_END):
-                raise csv.Error("a quote is opened and never closed")
-            if any(map(str.strip, cells)):
-                yield _Row(line, cells)
-            line = skipped + reader.line_num + 1
-    except csv.Error as error:
-        raise DataError(f"{path}, line {line}: {error}. Check the quotes of this row.") from error
-
-
-def _width(sample: list[_Row], keys: ReadingKeys, path: Path) -> int:
-    """Return the number of columns, once sure that the table starts at the first row."""
-    first = sample[0]
-    if any("\0" in cell for cell in first.cells):
-        raise DataError(f'{path} is not plain text. Set `format`, or `encoding` (say "utf-16").')
-    widths = Counter(len(row.cells) for row in sample)
-    width = max(widths, key=lambda n: (n > 1, widths[n]))
-    if width == 1:
-        raise DataError(f"{path}, line {first.line}: there is only one column. Set `separator`.")
-    start = _first_row_of_table(sample, width, keys)
-    if start.line > first.line:
-        raise MendableError(
-            f"{path}, line {first.line}, column 0: {quoted(first.cells[0])} looks like a title, "
-            f"with the table starting on line {start.line}. Set skip_rows = {start.line - 1}.",
-            skip_rows=start.line - 1,
-        )
-    # A header may lack the separator that ends every other row.
-    n_used = max((_n_used(row) for row in sample[1:] if len(row.cells) == width), default=0)
-    if len(first.cells) < n_used or _n_used(first) > width:
-        raise DataError(
-            f"{path}, line {first.line}: this row has {len(first.cells)} cells, but most have "
-            f"{width}. If it is a title, set skip_rows = {first.line}. If numbers hold commas, "
-            "save the file with another `separator` and set `decimal` or `thousands`."
-        )
-    return width
-
-
-def _n_used(row: _Row) -> int:
-    return max(i for i, cell in enumerate(row.cells, 1) if cell.strip())
-
-
-def _first_row_of_table(sample: list[_Row], width: int, keys: ReadingKeys) -> _Row:
-    if keys.header is not False and keys.target is not None and not is_position(keys.target):
-        for row in sample[:20]:
-            if len(row.cells) > 1 and plain(str(keys.target)) in map(plain, row.cells):
-                if not any(re.fullmatch(NUMBER_LIKE, c.strip()) for c in row.cells):
-                    return row
-                break
-    for row in sample:
-        lone_word = _n_used(row) == 1 and not re.fullmatch(NUMBER_LIKE, row.cells[0].strip())
-        comment = row.cells[0].startswith("#") and len(row.cells) != width
-        if not (lone_word or comment or len(row.cells) == 1):
-            return row
-    return sample[0]
-
-
-def _has_header(sample: list[_Row], width: int, keys: ReadingKeys, path: Path) -> bool:
-    """Tell names from values by the first row's fit to each column, and refuse to guess."""
-    if keys.target is not None and not is_position(keys.target):
-        if plain(str(keys.target)) in map(plain, sample[0].cells):
-            return True
-        return not any(re.fullmatch(NUMBER_LIKE, cell.strip()) for cell in sample[0].cells)
-    marks = gap_marks(keys)
-    first, *rest = ([c.strip() for c in row.cells] + [""] * width for row in sample)
-    words_on_numbers, numbers, strangers, familiar = 0, 0, 0, 0
-    for i in range(width):
-        below = Counter(row[i] for row in rest if row[i].casefold() not in marks)
-        if not below or first[i].casefold() in marks:
-            continue
-        if 2 * sum(n for c, n in below.items() if re.fullmatch(NUMBER_LIKE, c)) > below.total():
-            is_number = bool(re.fullmatch(NUMBER_LIKE, first[i]))
-            numbers += is_number
-            words_on_numbers += not is_number
-        else:
-            familiar += first[i] in below
-            strangers += first[i] not in below and min(below.values()) > 1
-    counts_up = width > 2 and first[: width - 1] == list(map(str, range(width - 1)))
-    named = words_on_numbers + strangers + counts_up
-    if not numbers and not familiar:
-        return True
-    if not named or (familiar and not words_on_numbers):
-        return False
-    raise MendableError(
-        f"{path}, line {sample[0].line}: this row has both words and values, so it may or may not "
-        "name the columns. Set header = true or header = false.",
-        header=not familiar and (counts_up or bool(strangers) or words_on_numbers >= numbers),
+def _single_quoted(separator: str) -> re.Pattern[str]:
+    """Match a cell in single quotes, or text in double quotes, within which none counts."""
+    mark = re.escape(separator)
+    padding = "" if separator == " " else " *"
+    return re.compile(
+        rf""""[^"]*"|(?<![^{mark}]){padding}'((?:[^'\\]|\\.|'')*+)'(?= *({mark}|$))"""
     )
 
 
-def _columns(
-    rows: Iterator[_Row], width: int, path: Path
-) -> tuple[list[pa.ChunkedArray], np.ndarray]:
-    """Pack the cells into Arrow arrays as they come: Python's strings take ten times the room."""
-    chunks, lines = [], [np.empty(0, np.int64)]
-    while batch := list(itertools.islice(rows, max(1, _CELLS_AT_A_TIME // width))):
-        for row in batch:
-            if len(row.cells) != width and not _n_used(row) <= width < len(row.cells):
-                raise DataError(
-                    f"{path}, line {row.line}: this row has {len(row.cells)} cells, but the table "
-                    f"has {width} columns. Mend or delete the row, or set `separator`."
-                )
-        cells = itertools.chain.from_iterable(row.cells[:width] for row in batch)
-        packed = pc.utf8_trim_whitespace(pa.array(list(cells), pa.large_string()))
-        chunks.append(packed.take(np.arange(len(packed)).reshape(-1, width).T.ravel()))
-        lines.append(np.array([row.line for row in batch]))
-        check_room(16 * width * sum(map(len, lines)), path, "Use a part of the file.")
-    columns = [
-        pa.chunked_array(
-            [c.slice(i * len(c) // width, len(c) // width) for c in chunks], pa.large_string()
-        )
-        for i in range(width)
-    ]
-    return columns, np.concatenate(lines)
+def _in_double_quotes(match: re.Match[str]) -> str:
+    if match[1] is None:
+        return re.sub("""^"'(.*)'"$""", r'"\1"', match[0])
+    return '"' + re.sub(r"""[\\'](['"\\%])""", r"\1", match[1]).replace('"', '""') + '"'
 
 
-def _named(
-    path: Path, header: list[str] | None, columns: list[pa.ChunkedArray], lines: np.ndarray
-) -> Table:
-    names = [name.strip() for name in header] if header else [""] * len(columns)
-    # Spreadsheets add empty columns at the right, and a separator may end each line.
-    while columns and not names[-1] and not pc.any(pc.not_equal(columns[-1], "")).as_py():
-        del names[-1], columns[-1]
-    names = [name or (f"unnamed {i}" if header else str(i)) for i, name in enumerate(names)]
-    return Table(path, names, columns, lines, has_header=header is not None)
+def _about_quotes(head: list[str], separator: str, path: Path) -> tuple[MendableError, ...]:
+    pattern = _single_quoted(separator)
+    for match in (m for line in head if "'" in line for m in pattern.finditer(line)):
+        cell = match[0].strip(' "')
+        if _in_double_quotes(match) != match[0] and unguarded(cell) == cell:
+            message = f"{path}: cells such as {quoted(cell)} are in single quotes."
+            mend = "Set single_quotes = true to take them off."
+            return (MendableError(f"{message} {mend}", single_quotes=True),)
+    return ()
+
+
+def _by_arrow(layout: Layout, separator: str, keys: ReadingKeys, typed: bool) -> Table | None:
+    """Return what ``gather`` would, or None wherever the two readers could differ."""
+    if not layout.sample or not separator.isascii():
+        return None
+    numeric = _numeric(layout, keys) if typed else set()
+    columns = _parsed(layout, separator, keys, numeric)
+    if columns is None and numeric:
+        return _by_arrow(layout, separator, keys, False)
+    if columns is None:
+        return None
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        columns = list(pool.map(_trimmed, columns))
+    if any(column is None for column in columns):
+        return None
+    if all(column.type == TEXT or column.null_count for column in columns):
+        is_empty = pa.scalar(True)
+        for column in columns:
+            is_empty = pc.and_(
+                is_empty, pc.equal(column, "") if column.type == TEXT else column.is_null()
+            )
+        if pc.any(is_empty).as_py():
+            if numeric:  # which cannot tell an empty row from one of marks for gaps
+                return _by_arrow(layout, separator, keys, False)
+            columns = [column.filter(pc.invert(is_empty)) for column in columns]
+    if is_remark([as_text(column[-1:])[0].as_py() for column in columns], layout.width):
+        return None
+
+    def locate(row: int) -> str:
+        with _opened(layout.path, keys) as (rows, _, _):
+            below = itertools.islice(rows, row + (layout.header is not None), None)
+            return next((f"line {found.line}" for found in below), f"row {row + 1}")
+
+    return layout.table(columns, locate)
+
+
+def _numeric(layout: Layout, keys: ReadingKeys) -> set[int]:
+    """Return the columns that start with plain numbers, and whose spelling cannot matter."""
+    if keys.decimal == ",":
+        return set()
+    rows = layout.sample[: max(_CELLS_TO_TELL_TYPES // layout.width, 5)]
+    marks, names = gap_marks(keys.general_marks), layout.names
+    spelt = (keys.target, *keys.categorical, *keys.dates, *keys.times)
+    found = set()
+    for index, cells in enumerate(zip(*(row.cells for row in rows), strict=False)):
+        known = [cell for cell in map(str.strip, cells) if cell.lower() not in marks]
+        if known and all(re.fullmatch(NUMBER, cell) for cell in known):
+            found.add(index)
+    # Empty columns at the right will go, and -1 is then another column.
+    if any(str(c).startswith("-") for c in spelt) and not layout.sample[0].cells[-1].strip():
+        return set()
+    return found - {position(names, column) for column in spelt if column is not None}
+
+
+def _parsed(
+    layout: Layout, separator: str, keys: ReadingKeys, numeric: set[int]
+) -> list[pa.ChunkedArray] | None:
+    path, types = (
+        layout.path,
+        {str(i): pa.float64() if i in numeric else TEXT for i in range(layout.width)},
+    )
+    marks = ["", "?", "NA", "N/A", "#N/A", "<NA>", "null", "NULL", *keys.general_marks]
+    reading = pyarrow.csv.ReadOptions(
+        column_names=list(types),
+        skip_rows=layout.sample[0].line - 1,
+        encoding=keys.encoding or "utf8",
+        block_size=min(max(2**20, _BLOCK_BYTES_A_COLUMN * layout.width), 2**28),
+    )
+    converting = pyarrow.csv.ConvertOptions(column_types=types, null_values=marks)
+    check_room(2 * path.stat().st_size, path, "Use a part of the file.")
+    with opened_seekable(path) as file:
+        is_packed = path.suffix.lower() in COMPRESSED
+        with pa.BufferReader(file.read()) if is_packed else pa.OSFile(bytes(path)) as source:
+            try:
+                parsing = pyarrow.csv.ParseOptions(delimiter=separator)
+                return pyarrow.csv.read_csv(source, reading, parsing, converting).columns
+            except pa.ArrowInvalid:
+                return None
+
+
+def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    """Return None for a line break in a cell, which may be an open quote, or a padded quote."""
+    if column.type != TEXT:
+        return column
+    content = b"".join(chunk.buffers()[2] or b"" for chunk in column.chunks)
+    if b"\n" in content or b"\r" in content:
+        return None
+    if b' "' in content and pc.any(pc.match_substring_regex(column, '^ +"')).as_py():
+        return None
+    may_be_padded = not content.isascii() or any(
+        byte in content for byte in b" \t\v\f\x1c\x1d\x1e\x1f"
+    )
+    return pc.utf8_trim_whitespace(column) if may_be_padded else column

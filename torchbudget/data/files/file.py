@@ -1,19 +1,20 @@
-"""The user's own table: CSV and its kin, Parquet, NPZ or LIBSVM."""
+"""The user's own table: CSV and its kin, Excel, Parquet, ARFF, NPZ or LIBSVM."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
 from pydantic import model_validator
 
 from torchbudget.data.disk import digest_files, stamp
-from torchbudget.data.files.prepare import prepare
 from torchbudget.data.files.reading import ReadingKeys
+from torchbudget.data.files.scaling import Scaling
 from torchbudget.data.files.targets import make_target
 from torchbudget.data.keys import Count, Share, Words
 from torchbudget.data.source import Dataset, Source, Task
 from torchbudget.data.split import DEFAULT_TEST_FRACTION, split_rows
+from torchbudget.inputs import as_tensor
 
 if TYPE_CHECKING:
     from torchbudget.data.files.encode import Encoded
@@ -28,7 +29,7 @@ class File(ReadingKeys, Source):
     """A table, prepared by default as each family of learners needs it."""
 
     list_keys: ClassVar[frozenset[str]] = frozenset(
-        {"positive", "drop", "categorical", "missing_values"}
+        {"positive", "drop", "categorical", "missing_values", "units", "dates", "times"}
     )
     path_keys: ClassVar[frozenset[str]] = frozenset({"path", "test_path"})
 
@@ -52,8 +53,10 @@ class File(ReadingKeys, Source):
 
     def columns(self) -> dict[str, str | float | bool | None]:
         # A table's column has one type, though a target may be a name or a position.
-        target = None if self.target is None else str(self.target)
-        values = super().columns() | {"target": target}
+        either = {"target": self.target, "sheet": self.sheet}
+        values = super().columns() | {k: v if v is None else str(v) for k, v in either.items()}
+        marks = (mark if isinstance(mark, str) else "=".join(mark) for mark in self.missing_values)
+        values["missing_values"] = ",".join(marks)
         return {key: None if value == "" else value for key, value in values.items()}
 
     @property
@@ -66,43 +69,52 @@ class File(ReadingKeys, Source):
     def load(self, seed: int = 0, *, for_samplers: bool = False) -> Dataset:
         table = self._encoded()
         target = make_target(table.target, table.is_test, self.task, self.positive, for_samplers)
-        train, test = split_rows(
-            table.is_test,
+        train, test = self._split(seed)
+        gappy = [values.has_gaps for values in table.features]
+        widths = np.array([values.column.width for values in table.features], int)
+        to_fill = np.flatnonzero(np.repeat(gappy, widths))
+        scaling, x = self._fitted(table.x(train), for_samplers, to_fill)
+        peeks = (scaling.spread is not None or scaling.normalize) and not for_samplers
+        names = table.feature_names
+        return Dataset(
+            as_tensor(x, "x"),
+            torch.from_numpy(target.y[train]),
+            as_tensor(scaling.apply(table.x(test)), "x") if len(test) else None,
+            torch.from_numpy(target.y[test]) if len(test) else None,
+            target.task,
+            self.shuffle,
+            target.class_names,
+            names + ("(constant)",) * (scaling.constant and bool(names)),
+            table.notes + target.notes + (SCALING_NOTE,) * peeks,
+        )
+
+    def _split(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        return split_rows(
+            self._encoded().is_test,
             seed,
             test_fraction=self._test_fraction(),
             n_examples=self.n_examples,
             shuffle=self.shuffle,
         )
-        is_dense = isinstance(table.x, np.ndarray)
+
+    def _fitted(self, train: Any, for_samplers: bool, to_fill: Any) -> tuple[Scaling, Any]:
+        steps = Scaling(
+            constant=for_samplers if self.constant is None else self.constant,
+            normalize=for_samplers if self.normalize is None else self.normalize,
+        )
+        is_dense = isinstance(train, np.ndarray)
         standardize = is_dense if self.standardize is None else self.standardize
-        constant = for_samplers if self.constant is None else self.constant
-        normalize = for_samplers if self.normalize is None else self.normalize
-        x, x_test = prepare(
-            table.x[train],
-            table.x[test],
-            median=self.missing == "median",
-            standardize=standardize,
-            constant=constant,
-            normalize=normalize,
-        )
-        peeks = (standardize or normalize) and not for_samplers
-        return Dataset(
-            x,
-            torch.from_numpy(target.y[train]),
-            x_test if len(test) else None,
-            torch.from_numpy(target.y[test]) if len(test) else None,
-            target.task,
-            self.shuffle,
-            target.class_names,
-            table.feature_names + ("(constant)",) * (constant and bool(table.feature_names)),
-            table.notes + target.notes + (SCALING_NOTE,) * peeks,
-        )
+        median = self.missing == "median"
+        return steps.fitted(train, standardize=standardize, median=median, to_fill=to_fill)
+
+    def _reading_keys(self) -> ReadingKeys:
+        return ReadingKeys(**self.model_dump(include=set(ReadingKeys.model_fields)))
 
     def _encoded(self) -> "Encoded":
         from torchbudget.data.files.encode import encode
 
-        keys = ReadingKeys(**self.model_dump(include=set(ReadingKeys.model_fields)))
-        return encode(keys, *(stamp(path) for path in (self.path, self.test_path) if path))
+        files = (stamp(path) for path in (self.path, self.test_path) if path)
+        return encode(self._reading_keys(), *files)
 
     def _test_fraction(self) -> float | None:
         if self.test_fraction is None and not self.test_path and not self._encoded().is_test.any():

@@ -22,10 +22,10 @@ def looks_like_libsvm(lines: Iterable[str]) -> bool:
 
 def read_libsvm(
     paths: Sequence[Path], *, multilabel: bool = False, encoding: str | None = None
-) -> tuple[Any, list[Any], list[int]]:
-    """Return the files' rows as one CSR matrix, their labels, and the rows that each file has.
+) -> tuple[Any, list[Any], list[int], int]:
+    """Return the files' rows as one CSR matrix, their labels, each file's length and a column.
 
-    The files share one numbering: it starts at 0 if any of them uses column 0, and else at 1.
+    The files share one numbering. Its first column is 0 if any of them uses that, and else 1.
     """
     from scipy import sparse
 
@@ -34,9 +34,9 @@ def read_libsvm(
     for x, _ in parts:
         x.resize(x.shape[0], width)
     x = sparse.vstack([x for x, _ in parts], format="csr")
-    if x.nnz and x.indices.min() > 0:
-        x = x[:, 1:]
-    return x, [label for _, labels in parts for label in labels], [len(y) for _, y in parts]
+    first = int(x.nnz and x.indices.min() > 0)
+    labels = [label for _, labels in parts for label in labels]
+    return x[:, 1:] if first else x, labels, [len(y) for _, y in parts], first
 
 
 def _read(path: Path, multilabel: bool, encoding: str | None) -> tuple[Any, Any]:

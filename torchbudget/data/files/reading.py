@@ -2,15 +2,18 @@
 
 import json
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from torchbudget.data.keys import Column, Columns, Whole, Words
+from torchbudget.data.keys import Column, Columns, Marks, Whole, checked
 from torchbudget.data.source import DataError
 
-Format = Literal["csv", "parquet", "npz", "libsvm"]
+Format = Literal["csv", "parquet", "npz", "libsvm", "xlsx", "arff"]
+RowCount = Annotated[Whole, Field(ge=0, lt=2**62)]
 
 _LISTED = 12
 _QUOTED = 60
@@ -25,7 +28,7 @@ class ReadingKeys(BaseModel):
     format: Format | None = None
     encoding: str | None = None
     separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
-    skip_rows: Annotated[Whole, Field(ge=0, lt=2**62)] | None = None
+    skip_rows: RowCount | None = None
     header: bool | None = None
     decimal: Literal[".", ","] | None = None
     thousands: Literal[".", ",", " ", "'"] | None = None
@@ -33,9 +36,25 @@ class ReadingKeys(BaseModel):
     categorical: Columns = ()
     text: Literal["one-hot", "drop"] = "one-hot"
     missing: Literal["error", "drop", "mean", "median"] = "error"
-    missing_values: Words = ()
+    missing_values: Marks = ()
     similar_names: Literal["merge", "keep"] | None = None
     sparse: bool | None = None
+    sheet: Column | None = None
+    skip_footer: RowCount | None = None
+    row_names: bool | None = None
+    single_quotes: bool | None = None
+    units: Columns = ()
+    dates: Columns = ()
+    times: Columns = ()
+    day_first: bool | None = None
+
+    @property
+    def general_marks(self) -> tuple[str, ...]:
+        """The marks for a gap that name no column."""
+        return tuple(mark for mark in self.missing_values if isinstance(mark, str))
+
+    def updated(self, **keys: Any) -> Self:
+        return checked(type(self), self.model_dump(exclude_unset=True) | keys)
 
     @field_validator("encoding")
     @classmethod
@@ -63,6 +82,23 @@ class MendableError(DataError):
         self.mend = mend
 
 
+@dataclass
+class Findings:
+    """What a reading did, and the keys that would give a better one."""
+
+    notes: list[str] = field(default_factory=list)
+    advice: list[MendableError] = field(default_factory=list)
+    faults: list[DataError] = field(default_factory=list)
+
+    @contextmanager
+    def going_on(self) -> Iterator[None]:
+        """Keep a fault for later, so that one pass finds those of all the columns."""
+        try:
+            yield
+        except DataError as fault:
+            self.faults.append(fault)
+
+
 def plain(name: str) -> str:
     """Return what is left of a name without its case, its spacing and a final period."""
     letters = filter(str.isprintable, "".join(unicodedata.normalize("NFKC", name).split()))
@@ -71,6 +107,8 @@ def plain(name: str) -> str:
 
 def literal(value: Any) -> str:
     """Return a value as a spec writes it, on one line and with nothing unprintable."""
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{literal(k)} = {literal(v)}' for k, v in value.items())}}}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(literal, value))}]"
     return printable(json.dumps(value, ensure_ascii=False))

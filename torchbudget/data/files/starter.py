@@ -1,87 +1,122 @@
 """The commented spec that ``torchbudget init`` writes for a user's table."""
 
 import os
+import re
+import shlex
 import textwrap
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from torchbudget.data.files.file import File
-from torchbudget.data.files.reading import MendableError, listed, literal, printable
-from torchbudget.data.source import DataError, Dataset
+from torchbudget.data.disk import stamp
+from torchbudget.data.files.encode import Encoded, encode_files
+from torchbudget.data.files.mending import mended
+from torchbudget.data.files.reading import ReadingKeys, listed, literal, printable
+from torchbudget.data.files.targets import Target, make_target
+from torchbudget.data.keys import EVERY_COLUMN, checked
+from torchbudget.data.source import DataError
 
-_MOST_MENDS = 100
 _READS = (2, 4, 8)
 _RATES = (0.05, 0.1, 0.2)
 
 
+class Starter(NamedTuple):
+    text: str
+    findings: list[str]  # each a key that was set, and why
+
+
 def starter_spec(path: str | Path, target: str | int | None, spec_path: str | Path) -> str:
+    return starter(path, {} if target is None else {"target": target}, spec_path).text
+
+
+def starter(
+    path: str | Path, given: dict[str, Any], spec_path: str | Path, test_path: Path | None = None
+) -> Starter:
     """Return a spec that runs as written from ``spec_path``.
 
     Where the file needs a key, the spec sets it, under a comment that says what was found.
     """
-    path = Path(path).expanduser().absolute()
-    keys, reasons, data = _mended(path, target)
-    classes = _classes(File(path=path, **keys))
-    relative = os.path.relpath(path.parent.resolve() / path.name, Path(spec_path).parent.resolve())
+    paths = [stamp(Path(file)).path for file in (path, test_path) if file]
+    table, keys, reasons = mended(
+        lambda keys, findings: encode_files(paths, keys, findings), checked(ReadingKeys, given)
+    )
+    relative = [_relative(file, Path(spec_path)) for file in paths]
     lines = [
-        *_comment(f"Run this with: torchbudget sweep {Path(spec_path).name}"),
+        *_comment(f"Run this with: torchbudget sweep {shell_word(Path(spec_path).name)}"),
         "",
         "seeds = 5  # each seed orders the rows, and holds out a fifth if there is no test set",
+        "validation = 0.2  # the share of training rows on which the best setting is chosen",
         "",
         "[data]",
         'source = "file"',
-        f"path = {literal(Path(relative).as_posix())}  # relative to this file",
-        '# test_path = "test.csv"',
+        f"path = {relative[0]}  # relative to this file",
+        f"test_path = {relative[1]}" if test_path else '# test_path = "test.csv"',
     ]
-    for key, value in keys.items():
-        for reason in reasons.get(key, ()):
-            lines += _comment(reason.replace(f"{path}, ", "").replace(str(path), path.name))
-        lines.append(f"{key} = {literal(value)}")
-    if data.feature_names:
-        lines += _comment(f"The features are {listed(data.feature_names)}.")
-        if "drop" not in keys:
-            lines.append("# drop = []  # columns to leave out, such as ids")
-    if classes:
-        lines += _about_classes(classes, data)
-    lines += _learners(data.x.shape[1], with_samplers=bool(classes))
-    return "\n".join(lines) + "\n"
+    findings = []
+    for key in dict.fromkeys([*given, *reasons]):
+        why = [_without_paths(reason, paths[0]) for reason in reasons.get(key, ())]
+        lines += [line for reason in why for line in _comment(f"Check this: {reason}")]
+        lines.append(f"{key} = {literal(_as_written(getattr(keys, key)))}")
+        findings += [lines[-1], *(f"    {printable(reason)}" for reason in why)] * bool(why)
+    lines += [line for note in table.notes for line in _comment(note)]
+    if table.feature_names:
+        lines += _comment(f"The features are {listed(table.feature_names)}.")
+        if not keys.drop:
+            lines.append("# drop = []  # columns to leave out")
+    for_attributes = make_target(table.target, table.is_test, None, (), for_samplers=False)
+    if classes := _classes(table):
+        lines += _about_classes(classes, for_attributes)
+    lines += _learners(
+        len(table.feature_names) or table.libsvm.shape[1], with_samplers=bool(classes)
+    )
+    return Starter("\n".join(lines) + "\n", findings + list(map(printable, table.notes)))
 
 
-def _mended(
-    path: Path, target: str | int | None
-) -> tuple[dict[str, Any], dict[str, list[str]], Dataset]:
-    """Return the keys with which the file loads, what called for each, and the data."""
-    keys: dict[str, Any] = {}
-    if target is not None:
-        keys["target"] = target
-    reasons: dict[str, list[str]] = {}
-    for _ in range(_MOST_MENDS):
-        try:
-            return keys, reasons, File(path=path, **keys).load()
-        except MendableError as error:
-            before = dict(keys)
-            for key, value in error.mend.items():
-                is_list = isinstance(value, tuple)
-                keys[key] = tuple(dict.fromkeys(keys.get(key, ()) + value)) if is_list else value
-                reasons.setdefault(key, []).append(f"Check this: {error}")
-            if keys == before:
-                raise
-    raise DataError(f"{path} has over {_MOST_MENDS} faults to mend. Is it a table?")
+def shell_word(path: str | Path) -> str:
+    """Return a path as one word of a shell command, with nothing that a terminal would act on."""
+    text = f"./{path}" if str(path).startswith("-") else str(path)
+    if text.isprintable():
+        return shlex.quote(text)
+    escaped = re.sub(rb"[^\w./ -]", lambda byte: b"\\x%02x" % ord(byte[0]), os.fsencode(text))
+    return f"$'{escaped.decode()}'"
 
 
-def _classes(source: File) -> tuple[str, ...]:
+def _relative(path: Path, spec_path: Path) -> str:
+    relative = os.path.relpath(path.parent.resolve() / path.name, spec_path.parent.resolve())
+    if any("\ud800" <= char <= "\udfff" for char in relative):
+        raise DataError(
+            f"{printable(relative)}: a spec can hold only UTF-8 names. Rename the file."
+        )
+    return literal(f"./{relative}" if relative.startswith("~") else Path(relative).as_posix())
+
+
+def _without_paths(reason: str, path: Path) -> str:
+    return reason.replace(f"{path}, ", "").replace(str(path), path.name)
+
+
+def _as_written(value: Any) -> Any:
+    """Return marks for a gap as a table by column, if any of them names one."""
+    if not isinstance(value, tuple) or not any(isinstance(item, tuple) for item in value):
+        return value
+    by_column: dict[str, list[str]] = {}
+    for item in value:
+        column, mark = item if isinstance(item, tuple) else (EVERY_COLUMN, item)
+        by_column.setdefault(column, []).append(mark)
+    return by_column
+
+
+def _classes(table: Encoded) -> tuple[str, ...]:
     try:
-        return source.load(for_samplers=True).class_names
-    except DataError:  # the file has loaded, so samplers refuse only its kind of target
+        return make_target(table.target, table.is_test, None, (), for_samplers=True).class_names
+    except DataError:  # attribute learners take the target, so samplers refuse only its kind
         return ()
 
 
-def _about_classes(classes: tuple[str, ...], data: Dataset) -> list[str]:
+def _about_classes(classes: tuple[str, ...], for_attributes: Target) -> list[str]:
     about = f"The classes are {listed(classes)}. "
     if len(classes) == 2:
         about += "The last is +1 unless `positive` names the other."
     else:
-        regression = data.task == "regression"
+        regression = for_attributes.task == "regression"
         use = "predicts the number" if regression else "tells the last from the rest"
         about += (
             f"The samplers tell them all apart, and adaptive-moments {use}. "
@@ -110,4 +145,6 @@ def _learners(n_features: int, *, with_samplers: bool) -> list[str]:
 
 
 def _comment(text: str) -> list[str]:
-    return textwrap.wrap(printable(text), 100, initial_indent="# ", subsequent_indent="# ")
+    return textwrap.wrap(
+        printable(text), 100, initial_indent="# ", subsequent_indent="# ", break_on_hyphens=False
+    )

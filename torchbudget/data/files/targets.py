@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from torchbudget.data.files.reading import listed, literal, plain, quoted
+from torchbudget.data.files.writing import unguarded
 from torchbudget.data.source import DataError, Task
 
 if TYPE_CHECKING:
-    from torchbudget.data.files.cells import Values
+    from torchbudget.data.files.columns import Column, Values
 
 MAX_CLASSES = 1_000
 # More whole numbers than this are a count or a score, unless `task` says otherwise.
 MOST_NUMBERED_CLASSES = 30
+_ROWS_TO_TELL_A_TASK = 10_000  # if these show a regression, the rest need no sorting
 
 
 class Target(NamedTuple):
@@ -24,13 +26,23 @@ class Target(NamedTuple):
 
 
 def make_target(
-    column: "Values",
+    target: "Values",
     is_test: np.ndarray,
     task: Task | None,
     positive: tuple[str, ...],
     for_samplers: bool,
 ) -> Target:
-    values, codes = np.unique(column.numbers, return_inverse=True)
+    import pandas as pd
+
+    column, numbers = target.column, target.numbers
+    values = np.unique(numbers[:_ROWS_TO_TELL_A_TASK])
+    if (
+        len(values) <= MAX_CLASSES
+        or task not in (None, "regression")
+        or positive
+        or column.categories
+    ):
+        values = np.sort(pd.unique(numbers))
     subject = f"the target {quoted(column.name)}"
     task = task or ("binary" if positive else _natural_task(column, values, for_samplers))
     if task == "regression":
@@ -42,7 +54,7 @@ def make_target(
                 f"samplers need classes, but {subject} holds numbers to regress on, such as "
                 f'{examples}. Use an attribute learner, or set `positive` or task = "multiclass".'
             )
-        return Target(column.numbers, task)
+        return Target(numbers, task)
 
     if len(values) > MAX_CLASSES:
         raise DataError(
@@ -52,7 +64,8 @@ def make_target(
     names = _names(column, values)
     if len(names) == 1:
         raise DataError(f"{subject} has only one class, {listed(names)}, and two are needed.")
-    if len(unseen := np.setdiff1d(codes[is_test], codes[~is_test])):
+    codes = np.searchsorted(values, numbers)
+    if is_test.any() and len(unseen := np.setdiff1d(codes[is_test], codes[~is_test])):
         raise DataError(
             f"{subject} has classes among the test rows that no training row has: "
             f"{listed(names[i] for i in unseen)}. The training classes are "
@@ -66,11 +79,11 @@ def make_target(
         raise DataError(f"positive = {literal(positive)} leaves no class to be negative.")
     plus, minus = ([n for i, n in enumerate(names) if (i in chosen) == s] for s in (True, False))
     note = f"For {subject}, +1 stands for {listed(plus)} and -1 for {listed(minus)}."
-    y = np.where(np.isin(codes, list(chosen)), 1.0, -1.0)
+    y = np.array([1.0 if i in chosen else -1.0 for i in range(len(names))])[codes]
     return Target(y, "binary", (", ".join(minus), ", ".join(plus)), (note,))
 
 
-def _natural_task(column: "Values", values: np.ndarray, for_samplers: bool) -> Task:
+def _natural_task(column: "Column", values: np.ndarray, for_samplers: bool) -> Task:
     """Attribute learners regress on numbers, and pit the last named class against the rest."""
     if len(values) == 2:
         return "binary"
@@ -80,14 +93,14 @@ def _natural_task(column: "Values", values: np.ndarray, for_samplers: bool) -> T
     return "multiclass" if for_samplers and numbered else "regression"
 
 
-def _names(column: "Values", values: np.ndarray) -> tuple[str, ...]:
+def _names(column: "Column", values: np.ndarray) -> tuple[str, ...]:
     if column.categories is not None:
         return tuple(column.categories[int(value)] for value in values)
     return tuple(repr(value + 0.0).removesuffix(".0") for value in values.tolist())
 
 
-def _class_of(wanted: str, column: "Values", values: np.ndarray, names: tuple[str, ...]) -> int:
-    if wanted in names:
+def _class_of(wanted: str, column: "Column", values: np.ndarray, names: tuple[str, ...]) -> int:
+    if (wanted := wanted if wanted in names else unguarded(wanted)) in names:
         return names.index(wanted)
     if column.categories is None:
         with suppress(ValueError):
