@@ -82,3 +82,25 @@ def test_reproduce_takes_the_flags_of_sweep(command):
     assert code == 0
     assert "1 threads" in out
     assert not Path("checkpoints").exists()
+
+
+@pytest.mark.parametrize("name", ["...toml", "..toml", ".toml"])
+def test_a_spec_of_any_name_writes_inside_checkpoints(command, small, name):
+    Path(small).rename(name)
+    assert command("sweep", name)[0] == 0
+    assert [*Path().rglob("manifest.json")] == [Path("checkpoints", name, "manifest.json")]
+
+
+def test_a_fault_of_ours_while_a_spec_is_checked_is_not_blamed_on_it(command, small, monkeypatch):
+    def broken(*_):
+        raise ValueError("ours")
+
+    monkeypatch.setattr("torchbudget.sweep.running.sizing.build", broken)
+    with pytest.raises(ValueError, match=r"^ours$"):
+        command("sweep", small)
+
+
+def test_notes_on_the_data_are_printed(command, table):
+    data = {"source": "file", "path": table(), "target": "label"}
+    Path("noted.toml").write_text(read_spec({"data": data, "learners": [{"name": "ss"}]}).text)
+    assert 'Note: For the target "label", +1 stands for "yes"' in command("sweep", "noted.toml")[1]

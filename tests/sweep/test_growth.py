@@ -1,14 +1,19 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+import torch
 
-from torchbudget.data import SOURCES
+import torchbudget as tb
+from torchbudget.data import SOURCES, DataError
 from torchbudget.data.builtin.digits import Digits
-from torchbudget.description import Parameter
+from torchbudget.data.files.file import File
+from torchbudget.description import Parameter, describe
 from torchbudget.settings import POSITIVE
 from torchbudget.sweep import SweepError, load_run, read_sweep
+from torchbudget.sweep.results.tables import open_sweep
 from torchbudget.sweep.spec import grid as grids
 from torchbudget.sweep.spec import settings
 
@@ -106,3 +111,85 @@ def test_a_directory_of_format_1_is_read_resumed_and_grown(sweep, work_done):
     pd.testing.assert_frame_equal(resumed, sweep(old.spec, "fresh"), rtol=1e-5)
     sweep(old.spec | {"seeds": 3})
     assert work_done()[-1] == 4
+
+
+@pytest.mark.parametrize("put_back_at_once", [False, True])
+def test_data_replaced_under_a_sweep_reaches_no_run(
+    sweep, table, at_block, monkeypatch, put_back_at_once
+):
+    data = {"source": "file", "path": table(), "target": "label"}
+    spec = {"seeds": 6, "curve": 1, "data": data, "learners": [{"name": "ss"}, {"name": "aer"}]}
+    expected, load = sweep(spec, "undisturbed"), File.load
+
+    def load_the_other_file_once(*arguments, **options):
+        monkeypatch.setattr(File, "load", load)
+        table(seed=1)
+        loaded = load(*arguments, **options)
+        table(seed=0)
+        return loaded
+
+    if put_back_at_once:
+        at_block(1, lambda _: monkeypatch.setattr(File, "load", load_the_other_file_once))
+    else:
+        at_block(1, lambda _: table(seed=1))
+        with pytest.raises(DataError, match=r"table\.csv\) has changed since the sweep began"):
+            sweep(spec)
+        assert read_sweep("out").n_finished == 6
+        table(seed=0)
+    pd.testing.assert_frame_equal(sweep(spec), expected)
+
+
+@pytest.fixture
+def release(monkeypatch):
+    """Stand for a later release, in which SS computes something else."""
+
+    def install():
+        monkeypatch.setattr(tb.SS, "_algorithm_version", tb.SS._algorithm_version + 1)
+        return describe(tb.SS).version
+
+    return install
+
+
+def stored_versions():
+    finished = open_sweep("out")[1].finished
+    versions = finished.last(1, "learner_version")
+    return versions[finished.grid.by_learner(np.arange(len(versions)))["ss"]].tolist()
+
+
+def test_runs_of_an_older_version_stay_until_they_are_recomputed(
+    sweep, spec, release, work_done, caplog
+):
+    first, new = sweep(spec), release()
+    pd.testing.assert_frame_equal(read_sweep("out").results, first)
+    grown = spec | {"seeds": 4}
+    sweep(grown)
+    assert f"version {new - 1} of ss, and this release computes version {new}" in caplog.text
+    assert stored_versions() == ([new - 1] * 3 + [new]) * 2
+    sweep(grown, recompute=True)
+    caplog.clear()
+    sweep(grown), sweep(grown, recompute=True)
+    assert (work_done(), stored_versions(), caplog.text) == ([12, 4, 6], [new] * 8, "")
+
+
+@pytest.mark.parametrize("recompute", [False, True])
+def test_a_checkpoint_of_an_older_version_goes_on_as_that_version(
+    sweep, spec, release, interrupt, work_done, caplog, recompute
+):
+    spec["learners"] = spec["learners"][1:]
+    interrupt(2, spec)
+    new = release()
+    n_steps = sweep(spec, recompute=recompute)["examples_seen"].sum()
+    assert ("--recompute" in caplog.text) == (not recompute)
+    assert stored_versions() == [new if recompute else new - 1] * 6
+    assert sum(work_done(key="run_steps")[recompute:]) == n_steps
+    sweep(spec, recompute=True)
+    assert stored_versions() == [new] * 6
+
+
+def test_kept_weights_survive_a_large_offset(sweep):
+    x = torch.randn(400, 2, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    x, y = x + torch.tensor([1.7e9, 0]), x.sum(1)
+    learners = [{"name": "ridge", "reg": 1e-3}]
+    results = sweep({"keep_weights": True, "data": (x, y, x, y), "learners": learners})
+    kept_error = (load_run("out", 0)(x)[:, 0] - y).square().mean()
+    assert max(kept_error, results["test_mse"][0]) < 1e-6

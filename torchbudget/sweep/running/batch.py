@@ -8,19 +8,20 @@ import numpy as np
 import torch
 
 from torchbudget.data.source import Generator
-from torchbudget.description import coefficients, describe
+from torchbudget.description import Role, coefficients, describe
 from torchbudget.labels import OneVsRest
 from torchbudget.learner import Learner
 from torchbudget.registry import learner_classes
-from torchbudget.sweep.running.scores import errors, regret
+from torchbudget.sweep.running.loading import Loader
+from torchbudget.sweep.running.scores import holdout_scores, regret
 from torchbudget.sweep.running.streams import (
     GeneratedStreams,
-    Loader,
     Shape,
     StoredStreams,
     Streams,
 )
 from torchbudget.sweep.spec.grid import Grid
+from torchbudget.sweep.spec.metrics import ALWAYS_SCORED, NEED_CLASSES
 from torchbudget.sweep.spec.settings import Settings
 from torchbudget.sweep.storage.directory import STATUSES
 
@@ -33,6 +34,7 @@ def is_sampler(name: str) -> bool:
 
 
 def build(
+    cls: Any,
     settings: Settings,
     seeds: np.ndarray,
     lengths: np.ndarray,
@@ -41,15 +43,14 @@ def build(
     backend: str = "auto",
 ) -> Any:
     """Return a learner, or a OneVsRest, with one run for each of the settings."""
-    cls: Any = learner_classes()[settings.levels["learner"][0]]
     keys: dict[str, Any] = {
         key: values[0] if len(values) == 1 else [values[i] for i in settings.column(key).tolist()]
         for key, values in settings.levels.items()
         if key != "learner"
     }
-    if "n_examples" in describe(cls).parameters:
+    for length_key in describe(cls).having(Role.LENGTH):
         caps, reads = (np.array(keys.get(key), float) for key in ("max_attributes", "k"))
-        keys["n_examples"] = np.fmin(lengths, caps // reads).clip(1).astype(np.int64)
+        keys[length_key] = np.fmin(lengths, caps // reads).clip(1).astype(np.int64)
     learner: Any = cls(shape.n_features, **keys, seed=seeds, device=device, backend=backend)
     return OneVsRest(learner, shape.n_classes) if shape.n_classes > 2 else learner
 
@@ -82,20 +83,22 @@ class Batch:
         task, settings = int(places.task[0]), grid.settings.take(places.setting)
         self.seeds = grid.seeds[places.seed]
         splits = [grid.splits[index] for index in places.split.tolist()]
-        self._is_sampler = is_sampler(settings.levels["learner"][0])
+        info = grid.learners[settings.levels["learner"][0]]
+        self._is_sampler = info.family == "labels"
         self._is_priced = any(settings.levels.get("prices", ()))
-        loaded: dict[int, Any] = {
-            seed: load(task, seed, self._is_sampler) for seed in dict.fromkeys(self.seeds.tolist())
-        }
+        loaded: dict[int, Any] = load(task, self.seeds.tolist(), self._is_sampler)
         data = loaded[int(self.seeds[0])]
         self._shape = Shape.of(load.sources[task], data)
+        self._metrics = [
+            m for m in grid.metrics if m.code or self._shape.n_classes or m.name not in NEED_CLASSES
+        ]
         self._streams: Streams = (
             GeneratedStreams(data, self.seeds, splits[0].share, device)
             if isinstance(data, Generator)
             else StoredStreams([loaded[s] for s in self.seeds.tolist()], self.seeds, splits, device)
         )
         self.module = build(
-            settings, self.seeds, self._streams.lengths, self._shape, device, backend
+            info.cls, settings, self.seeds, self._streams.lengths, self._shape, device, backend
         )
         self.learner = inner(self.module)
         self._ends = np.maximum(self._streams.lengths // divisor, 1)
@@ -150,7 +153,8 @@ class Batch:
     def weights(self) -> dict[str, np.ndarray]:
         if (linear := coefficients(self.learner)) is None:
             return {}
-        weight, bias = (part.to(self.learner.dtype).cpu().numpy() for part in linear)
+        # In float64: beside a column with a large offset, the bias cancels most of the product.
+        weight, bias = (part.cpu().numpy() for part in linear)
         return {"weight": weight, "bias": bias}
 
     def state(self) -> dict[str, np.ndarray]:
@@ -191,20 +195,22 @@ class Batch:
             found |= {} if risk is None else {"risk": risk}
         status = np.array([STATUSES.index(status) for status in learner.status])
         before = np.concatenate([[0], due.cumsum()])  # turns a span of the batch into one of module
+        measures = [*ALWAYS_SCORED, *(metric.name for metric in self._metrics)]
         for name, holdouts, wanted in (
             ("test", self._streams.tests(), ~self._is_fold[due]),
             ("validation", self._streams.validations(due), np.ones(len(status), bool)),
         ):
-            scores = np.full((2, len(status)), np.nan)
+            scores = np.full((len(measures), len(status)), np.nan)
             for holdout in holdouts:
                 first, stop = before[[holdout.runs.start, holdout.runs.stop]]
                 if len(runs := first + np.flatnonzero(wanted[first:stop])):
-                    scores[:, runs] = errors(module, linear, torch.from_numpy(runs), holdout)
+                    chosen = torch.from_numpy(runs)
+                    scores[:, runs] = holdout_scores(module, linear, chosen, holdout, self._metrics)
                     status[runs[~np.isfinite(scores[0, runs])]] = STATUSES.index("diverged")
             if not np.isnan(scores[1]).all():
-                yield f"{name}_mse", scores[0]
-                if self._shape.n_classes:
-                    yield f"{name}_error", scores[1]
+                for measure, values in zip(measures, scores, strict=True):
+                    if self._shape.n_classes or measure != "error":
+                        yield f"{name}_{measure}", values
         yield from ((name, values.cpu().numpy()) for name, values in found.items())
         yield "step", np.minimum(self._ends[due], self.step)
         yield "status", status

@@ -14,11 +14,12 @@ import torch
 
 from torchbudget.sweep.results.halving import Round, rounds
 from torchbudget.sweep.results.tables import Tables
+from torchbudget.sweep.running.changes import edits, other_versions
+from torchbudget.sweep.running.loading import Loader
 from torchbudget.sweep.running.machine import Machine
 from torchbudget.sweep.running.plan import Plan, Tile, stored_plan
 from torchbudget.sweep.running.progress import Bar
 from torchbudget.sweep.running.sizing import Costs
-from torchbudget.sweep.running.streams import Loader
 from torchbudget.sweep.running.tile import Tally, TileRun
 from torchbudget.sweep.running.trial import placement_text
 from torchbudget.sweep.running.workers import dealt_positions, is_leader, n_launched, parse_shard
@@ -76,13 +77,14 @@ class Sweep:
         self._started = time.perf_counter()
         self.spec, self._shard = read_spec(spec), parse_shard(shard)
         self.machine = machine = Machine.of(**resources, n_shards=self._shard.n_shards)
-        default = Path("checkpoints", Path(self.spec.name).stem)
+        stem = Path(self.spec.name).stem
+        default = Path("checkpoints", stem if stem.strip(".") else self.spec.name)
         self.directory = Directory(default if out is None else Path(out).expanduser())
         self.directory.check_is_ours()
         halving_rule = self.directory.halving_rule()
         grid, sources = expand(self.spec)
         self.grid = replace(grid, halving_rule=halving_rule)
-        self.load = Loader(sources, min(machine.host_memory // 8, _MOST_KEPT_DATA))
+        self.load = Loader(sources, min(machine.host_memory // 8, _MOST_KEPT_DATA), grid.tasks)
         self.costs = Costs(self.spec, self.grid, self.load, machine)
         self.finished = Finished(self.directory, self.grid, recompute)
         self.finished.refresh()
@@ -107,6 +109,9 @@ class Sweep:
         }
 
     def run(self, progress: bool) -> tuple[pa.Table, Tables]:
+        if is_leader():
+            for warning in (*edits(self.finished), *other_versions(self.finished)):
+                log.warning(warning)
         with self.directory.joined(self.grid, self.about()), self.machine.in_use():
             try:
                 for current in rounds(self.finished, self.spec.options.halving):

@@ -1,29 +1,36 @@
 """Score many runs at once. Comparisons write floats in place, which halves torch's passes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from torchbudget.sweep.running.metrics import measured
 from torchbudget.sweep.running.streams import Holdout
+from torchbudget.sweep.spec.provenance import Metric
 
 _CELLS_IN_CACHE = 2**16
 _MOST_CELLS = 2**20
 _CELLS_ON_A_CARD = 2**24
 
 
-def errors(
-    module: Any, linear: tuple[Tensor, Tensor] | None, runs: Tensor, holdout: Holdout
+def holdout_scores(
+    module: Any,
+    linear: tuple[Tensor, Tensor] | None,
+    runs: Tensor,
+    holdout: Holdout,
+    metrics: Sequence[Metric],
 ) -> np.ndarray:
-    """Return these runs' mean squared error and share of wrong classes, [2, runs]."""
+    """Return the mean squared error, the share of wrong classes and the metrics, by run."""
     x = holdout.x.to(torch.promote_types(holdout.x.dtype, module.dtype))
     is_whole = module.device == x.device
     (n_rows, n_features), n_heads = x.shape, getattr(module, "n_classes", 1)
     # Wide rows need many runs at a time for a fast product; narrow ones are bound by the cache.
     n_cells = min(_CELLS_IN_CACHE * max(n_features // 16, 1), _MOST_CELLS)
     n_cells = _CELLS_ON_A_CARD if x.is_cuda else n_cells
-    found = []
+    found, extra = [], []
     for some in runs.to(module.device).split(max(n_cells // (n_rows * n_heads), 1)):
         if linear is None:
             part = module if is_whole and len(some) == module.n_runs else module.select(some)
@@ -33,9 +40,11 @@ def errors(
             flat = weight.flatten(0, -2)
             product = flat @ x.T if x.layout == torch.strided else (x @ flat.T).T
             margins = product.unflatten(0, bias.shape).add_(bias[..., None])
+        extra.append([measured(metric, margins, holdout.y) for metric in metrics])
         found.append((_one_head if n_heads == 1 else _several_heads)(margins, holdout.y))
     squared, wrong = (torch.cat(parts).double() for parts in zip(*found, strict=True))
-    return (torch.stack([squared / n_heads, wrong]) / n_rows).cpu().numpy()
+    usual = (torch.stack([squared / n_heads, wrong]) / n_rows).cpu()
+    return torch.vstack([usual, *map(torch.cat, zip(*extra, strict=True))]).numpy()
 
 
 def regret(margin: Tensor, best: Tensor, stream: Tensor) -> Tensor:

@@ -12,14 +12,18 @@ import torch
 from torchbudget import memory
 from torchbudget.data.source import DataError, Dataset
 from torchbudget.description import Role, footprint
+from torchbudget.errors import UsageError
 from torchbudget.settings import SettingError
 from torchbudget.sweep.errors import SweepError
-from torchbudget.sweep.running.batch import build, curve_steps, inner, is_sampler
+from torchbudget.sweep.running.batch import build, curve_steps, inner
+from torchbudget.sweep.running.loading import Loader
 from torchbudget.sweep.running.machine import Machine, size_text
-from torchbudget.sweep.running.streams import Loader, Shape, held_out
+from torchbudget.sweep.running.streams import Shape, held_out
 from torchbudget.sweep.spec.grid import Grid, Places
-from torchbudget.sweep.spec.parsing import Spec, shown
+from torchbudget.sweep.spec.metrics import NEED_CLASSES
+from torchbudget.sweep.spec.parsing import Spec
 from torchbudget.sweep.spec.settings import Settings
+from torchbudget.sweep.spec.writing import shown
 
 _BATCH_SECONDS = 1.0
 _BLOCK_SECONDS = 0.5
@@ -143,22 +147,23 @@ class Costs:
         groups = grid.batchable
         members = np.split(np.argsort(groups, kind="stable"), np.bincount(groups).cumsum()[:-1])
         corners = [_corners(grid.settings.take(indices)) for indices in members]
-        samplers = [is_sampler(settings.levels["learner"][0]) for settings in corners]
+        samplers = [grid.learners[c.levels["learner"][0]].family == "labels" for c in corners]
         for task, source in enumerate(load.sources):
             for group, settings in enumerate(corners):
                 try:
-                    data = load(task, int(grid.seeds[0]), samplers[group])
+                    [data] = load(task, grid.seeds[:1].tolist(), samplers[group]).values()
                     shape = Shape.of(source, data)
                     if isinstance(data, Dataset):
                         held_out(grid.splits[-1], shape.n_rows)
                 except DataError as error:
-                    raise spec.error("data", str(error)) from None
+                    raise spec.error("data", str(error)) from error.__cause__
                 sparse = isinstance(data, Dataset) and data.x.layout != torch.strided
                 self._check_task(settings, shape, samplers[group], sparse)
                 if (group, shape) not in built:
                     built[group, shape] = self._measure(settings, shape)
                 self._costs[task, group] = built[group, shape]
                 notes |= dict.fromkeys(data.notes)
+        self._check_metrics()
         self.notes = list(notes)
         budgets = {key for info in grid.learners.values() for key in info.having(Role.BUDGET)}
         self._budgets = grid.settings.groups(dict.fromkeys(sorted(budgets), np.array(True)))
@@ -181,15 +186,28 @@ class Costs:
         if not sampler and sparse:
             raise self._error(settings, "reads dense rows, but the data is sparse.")
 
+    def _check_metrics(self) -> None:
+        have_classes = [bool(cost.shape.n_classes) for cost in self._costs.values()]
+        own = {metric.name for metric in self.grid.metrics if metric.code}
+        for place, metrics, applies in (
+            ("rank_by", filter(None, [self.grid.rank_by]), all(have_classes)),
+            ("metrics", self.grid.metrics, any(have_classes)),
+        ):
+            for name in [m.name for m in metrics if m.name in NEED_CLASSES and m.name not in own]:
+                if not applies:
+                    fault = f"{name} scores classes, but the data is a regression."
+                    raise self._spec.error(place, fault)
+
     def _measure(self, corners: Settings, shape: Shape) -> Cost:
         limit = max(self._machine.memory, self._machine.on("cpu").memory)
         state_bytes = sums_bytes = 0
+        learner, host = self.grid.learners[corners.levels["learner"][0]], torch.device("cpu")
         for corner in range(len(corners)):
             one = corners.take(np.array([corner]))
             lengths = np.array([shape.n_rows])
             try:
                 with memory.at_most(limit // 2):
-                    module = build(one, self.grid.seeds[:1], lengths, shape, torch.device("cpu"))
+                    module = build(learner.cls, one, self.grid.seeds[:1], lengths, shape, host)
             except SettingError as error:
                 place = self._place(corners, error.name, error.value)
                 where = f"{place}.{error.name} = {shown(error.value)}"
@@ -198,8 +216,8 @@ class Costs:
                 size = str(error).partition(", and")[0]
                 fault = f"needs more memory than {size_text(limit)} for a single run: {size}."
                 raise self._error(corners, f"{fault} Raise --memory.") from None
-            except ValueError as error:
-                raise self._spec.error(self._place(corners), str(error)) from None
+            except UsageError as error:
+                raise self._spec.error(self._place(corners), str(error)) from error.__cause__
             run_bytes, shared_bytes = footprint(inner(module), shape.n_rows)
             state_bytes = max(state_bytes, run_bytes)
             if shared_bytes:

@@ -9,7 +9,10 @@ from torch import Tensor
 
 from torchbudget.data.source import DataError, Dataset, Generator, Source, Task
 from torchbudget.inputs import csr_tensor
+from torchbudget.sweep.running.loading import Loader as Loader
+from torchbudget.sweep.running.loading import n_bytes
 from torchbudget.sweep.spec.grid import Split
+from torchbudget.sweep.spec.user_source import UserSource
 
 # Keeps the row order apart from anything else that is drawn from the same seed.
 _ORDER_SALT = 0x6F72646572
@@ -33,32 +36,16 @@ class Shape(NamedTuple):
             return cls(data.n_examples, data.n_features, _n_classes(data.task, 2), True, held_out)
         n_classes = _n_classes(data.task, len(data.class_names))
         # Twice over: the seeds' rows are joined into one tensor.
-        own_bytes = 2 * _n_bytes(data) * source.splits_by_seed
-        return cls(data.x.shape[0], data.x.shape[1], n_classes, False, own_bytes)
+        own_bytes = 2 * n_bytes(data) * source.splits_by_seed
+        # A user's seeds may differ in length, and must still be scored at the same steps.
+        n_rows = source.n_rows if isinstance(source, UserSource) else data.x.shape[0]
+        return cls(n_rows, data.x.shape[1], n_classes, False, own_bytes)
 
 
 class Holdout(NamedTuple):
     runs: slice
     x: Tensor
     y: Tensor
-
-
-class Loader:
-    """Loads tasks, and keeps the latest, since other learners soon want the same."""
-
-    def __init__(self, sources: list[Source], most_bytes: int) -> None:
-        self.sources, self._most_bytes = sources, most_bytes
-        self._kept: dict[tuple[int, int, bool], Dataset | Generator] = {}
-
-    def __call__(self, task: int, seed: int, for_samplers: bool) -> Dataset | Generator:
-        source = self.sources[task]
-        key = task, seed * source.splits_by_seed, for_samplers
-        if key not in self._kept:
-            self._kept = {kept: data for kept, data in self._kept.items() if kept[0] == task}
-            if sum(map(_n_bytes, self._kept.values())) > self._most_bytes:
-                self._kept.popitem()  # the newest: learners go through the seeds in a cycle
-            self._kept[key] = source.load(seed, for_samplers=for_samplers)
-        return self._kept[key]
 
 
 class StoredStreams:
@@ -220,10 +207,3 @@ def _generated_rows(generator: Generator, wanted: int) -> int:
 
 def _n_classes(task: Task, n_named: int) -> int:
     return {"regression": 0, "binary": 2, "multiclass": n_named}[task]
-
-
-def _n_bytes(data: Dataset | Generator) -> int:
-    if isinstance(data, Generator):
-        return 0
-    parts = [x for x in (data.x, data.x_test) if x is not None]
-    return sum(x.nbytes if x.layout == torch.strided else 16 * len(x.values()) for x in parts)

@@ -11,11 +11,11 @@ from torchbudget import memory
 from torchbudget.learner import PaidValueError
 from torchbudget.sweep.errors import SweepError
 from torchbudget.sweep.running.batch import Batch, saved_runs, within
+from torchbudget.sweep.running.loading import Loader
 from torchbudget.sweep.running.machine import size_text
 from torchbudget.sweep.running.plan import Tile
 from torchbudget.sweep.running.signals import HeldSignals
 from torchbudget.sweep.running.sizing import SAVED_BYTES_A_SECOND, Sizer
-from torchbudget.sweep.running.streams import Loader
 from torchbudget.sweep.storage.directory import Directory, log
 from torchbudget.sweep.storage.files import Bundle
 

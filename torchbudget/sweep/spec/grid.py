@@ -201,9 +201,10 @@ def expand(spec: Spec) -> tuple[Grid, list[Source]]:
                 task = Task(source.columns(), paths, fingerprint)
                 values = (task.columns | paths).values()
                 key = (task.columns["source"], *map(rank, values), rank(fingerprint))
+                key += tuple(map(rank, task.columns))
                 found[key] = task, source
         except DataError as error:
-            raise spec.error("data", str(error)) from None
+            raise spec.error("data", str(error)) from error.__cause__
     spec.check_size(len(found))
     tasks, sources = zip(*(found[key] for key in sorted(found)), strict=True)
     options = spec.options
@@ -214,7 +215,9 @@ def expand(spec: Spec) -> tuple[Grid, list[Source]]:
     splits += [Split(fold, options.folds or 0) for fold in range(options.folds or 0)]
     settings = Settings.of(spec.learners)
     learners = {name: spec.classes[name] for name in settings.levels["learner"]}
-    grid = Grid(settings, list(tasks), seeds, splits, options.curve, learners)
+    grid = Grid(
+        settings, list(tasks), seeds, splits, options.curve, learners, spec.metrics, spec.rank_by
+    )
     return grid, list(sources)
 
 

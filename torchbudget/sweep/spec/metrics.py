@@ -3,7 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from torchbudget.sweep.errors import SweepError
+from torchbudget.sweep.spec.names import Names
+from torchbudget.sweep.spec.options import Options
 from torchbudget.sweep.spec.provenance import Metric
+from torchbudget.sweep.spec.writing import choices, shown
 
 ALWAYS_SCORED = ("mse", "error")
 OPTIONAL = ("auc", "f1", "balanced_error", "mae")
@@ -11,18 +15,58 @@ NEED_CLASSES = ("error", "auc", "f1", "balanced_error")
 _HIGHER_IS_BETTER = ("auc", "f1")
 
 
-def column_name(name: str) -> str:
-    """Return what follows ``test_`` in a metric's column: "gap" for "-mine:gap"."""
-    return name.removeprefix("-").rpartition(":")[2].rpartition(".")[2]
-
-
-def higher_is_better(name: str) -> bool:
-    if (column := column_name(name)) in (*ALWAYS_SCORED, *OPTIONAL):
-        return column in _HIGHER_IS_BETTER
-    return not name.startswith("-")
-
-
 def ranked_metric(spec: Mapping[str, Any]) -> Metric | None:
     """Return the name and direction of a spec's ``rank_by``. This imports nothing."""
-    name = spec.get("rank_by")
-    return Metric(column_name(name), higher_is_better(name)) if name else None
+    if not (rank_by := spec.get("rank_by")):
+        return None
+    name = _full_name(rank_by, _listed(spec.get("metrics")))
+    higher = not rank_by.startswith("-") if ":" in name else name in _HIGHER_IS_BETTER
+    return Metric(_column(name), higher)
+
+
+def metrics_of(options: Options, spec_name: str, names: Names) -> tuple[Metric, ...]:
+    """Return the metrics to score beside the usual two. That of ``rank_by`` is among them."""
+    places = dict.fromkeys(_listed(options.metrics), f"{spec_name}: metrics")
+    ranked = ranked_metric(dict(options))
+    if options.rank_by and ranked:
+        name = _full_name(options.rank_by, list(places))
+        places.setdefault(name, f"{spec_name}: rank_by")
+        if options.rank_by.startswith("-") and ranked.higher_is_better:
+            raise SweepError(
+                f"{spec_name}: rank_by = {shown(options.rank_by)}: a higher {name} is better. "
+                'A leading "-" is for your own metric, where less is better.'
+            )
+    metrics: dict[str, Metric] = {}
+    for name, place in places.items():
+        column, fault = _column(name), None
+        if name.startswith("-"):
+            fault = 'a leading "-" belongs in rank_by.'
+        elif ":" not in name and name not in (*ALWAYS_SCORED, *OPTIONAL):
+            known = [*OPTIONAL, *ALWAYS_SCORED, *(_column(n) for n in places if ":" in n)]
+            fault = f'no such metric. {choices(column, known)} Your own is "module:name".'
+        elif column in metrics or (":" in name and column in ALWAYS_SCORED):
+            fault = f"another metric has the column test_{column}. Rename yours."
+        elif ":" in name:
+            function, code = names.find(name, place)
+            higher = ranked.higher_is_better if ranked and ranked.name == column else True
+            metrics[column] = Metric(column, higher, code, function)
+        elif name in OPTIONAL:
+            metrics[column] = Metric(column, name in _HIGHER_IS_BETTER)
+        if fault:
+            raise SweepError(f"{place} = {shown(name)}: {fault}")
+    return tuple(metrics.values())
+
+
+def _listed(metrics: Any) -> list[str]:
+    return [metrics] if isinstance(metrics, str) else list(metrics or ())
+
+
+def _full_name(rank_by: str, listed: list[str]) -> str:
+    """Return "mine:gap" for "-mine:gap", and for "gap" or "validation_gap" if it is listed."""
+    name = rank_by.removeprefix("-")
+    by_column = {_column(full): full for full in listed}
+    return by_column.get(name) or by_column.get(name := name.removeprefix("validation_"), name)
+
+
+def _column(name: str) -> str:
+    return name.rpartition(":")[2].rpartition(".")[2]

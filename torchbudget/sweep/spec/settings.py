@@ -9,6 +9,7 @@ import numpy as np
 
 from torchbudget.description import Parameter, Role, describe
 from torchbudget.registry import learner_classes
+from torchbudget.sweep.spec.axes import Draws, size
 
 _UNKNOWN = 2**31 - 1  # the code of a value that these settings do not have
 
@@ -37,11 +38,17 @@ class Settings:
         empty = cls(levels, np.empty((0, len(levels)), np.int32))
         blocks = []
         for axes in tables:
-            codes = [
-                empty._encode(k, axes[k]) if k in axes else np.array([-1], np.int32) for k in levels
-            ]
-            crossed = np.meshgrid(*codes, indexing="ij", copy=False)
-            blocks.append(np.stack([column.ravel() for column in crossed], 1))
+            block = np.full((n_settings := size(axes), len(levels)), -1, np.int32)
+            settings, period = np.arange(n_settings), 1
+            n_drawn = max((len(v) for v in axes.values() if isinstance(v, Draws)), default=1)
+            for key, values in axes.items():
+                if isinstance(values, Draws):
+                    positions = settings % n_drawn
+                else:
+                    positions = settings // (n_drawn * period) % len(values)
+                    period *= len(values)
+                block[:, list(levels).index(key)] = empty._encode(key, values)[positions]
+            blocks.append(block)
         every = np.concatenate(blocks)
         return cls(levels, every[np.unique(_as_words(every), return_index=True)[1]])
 

@@ -14,8 +14,8 @@ import numpy as np
 
 from torchbudget import __version__
 from torchbudget.sweep.errors import SweepError
+from torchbudget.sweep.spec.data_tables import finds_its_data
 from torchbudget.sweep.spec.grid import HALVING_RULE, Grid
-from torchbudget.sweep.spec.parsing import finds_its_data
 from torchbudget.sweep.storage.files import (
     Bundle,
     DamagedError,
@@ -168,6 +168,9 @@ class Finished:
     def last(self, divisor: int, measure: str) -> np.ndarray:
         """Return a measure of each run at its last point, or NaN."""
         return self._last.get((divisor, measure), np.broadcast_to(np.nan, len(self.grid)))
+
+    def divisors(self) -> list[int]:
+        return list(self._part)
 
     def measures(self) -> set[str]:
         return {name for _, name in self._last}

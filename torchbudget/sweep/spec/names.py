@@ -1,0 +1,34 @@
+"""What the "module:name" entries of one spec stand for."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from torchbudget import user_code
+from torchbudget.sweep.errors import SweepError
+from torchbudget.sweep.spec.code_digest import digest
+from torchbudget.sweep.spec.writing import shown
+
+
+@dataclass
+class Names:
+    folder: Path
+    importing: bool
+    given: dict[str, Any]  # the objects of a dict spec
+    _found: dict[str, tuple[Any, str]] = field(default_factory=dict)
+
+    def find(self, name: str, place: str) -> tuple[Any, str]:
+        """Return a user's class or function, and the digest of its code."""
+        if name not in self._found:
+            try:
+                value = self.given.get(name) or user_code.resolve(
+                    name, self.folder, importing=self.importing
+                )
+            except user_code.UserCodeError as error:
+                raise SweepError(f"{place} = {shown(name)}: {error}") from error.__cause__
+            if not callable(value):
+                raise SweepError(f"{place} = {shown(name)}: must name a class or a function.")
+            # A function's body may import what lies beside the spec.
+            with user_code.beside(self.folder if self.importing else None):
+                self._found[name] = value, digest(value)
+        return self._found[name]

@@ -1,0 +1,208 @@
+"""Rows from a user's function, or from a tuple of tensors. They are used as they are given."""
+
+import functools
+import inspect
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, get_args
+from weakref import WeakValueDictionary
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchbudget import inputs, user_code
+from torchbudget.data.files.targets import MAX_CLASSES, MOST_NUMBERED_CLASSES
+from torchbudget.data.source import DataError, Dataset, Source, Task
+from torchbudget.sweep.spec.code_digest import digest
+from torchbudget.sweep.spec.writing import choices, shown
+
+_PARTS = ("x", "y", "x_test", "y_test")
+_OPTIONS = {"task": get_args(Task), "shuffle": (True, False)}  # unless the function takes them
+_TENSORS: WeakValueDictionary[tuple[str, int], Any] = WeakValueDictionary()  # for load_run
+
+
+class _Outline(NamedTuple):
+    """What seed 0 shows of the rows of every seed."""
+
+    n_rows: int
+    n_features: int
+    classes: Tensor  # the targets' distinct values, if they are few
+
+
+class UserSource(Source):
+    source: str
+    function: Callable[..., Any]
+    code: str
+    arguments: dict[str, Any]
+    options: dict[str, Any]
+    seeded: bool
+
+    def columns(self) -> dict[str, str | float | bool | None]:
+        values = {"source": self.source, **self.arguments, **self.options}
+        return {k: ",".join(map(str, v)) if isinstance(v, list) else v for k, v in values.items()}
+
+    @property
+    def splits_by_seed(self) -> bool:
+        return self.seeded
+
+    @property
+    def n_rows(self) -> int:
+        return self._outline.n_rows
+
+    def fingerprint(self) -> str:
+        """Digest the code and one seed's rows, which show a change in a file that it reads."""
+        return digest((self.code, *self._rows(0)))
+
+    def load(self, seed: int = 0, *, for_samplers: bool = False) -> Dataset:
+        x, y, x_test, y_test = self._rows(seed)
+        if x.shape[1] != self._outline.n_features:
+            widths = f"{x.shape[1]} features for seed {seed} and {self._outline.n_features}"
+            raise DataError(f"{self.source} gave {widths} for seed 0.")
+        task, classes = self._task(for_samplers), self._outline.classes
+        names = () if task == "regression" else tuple(f"{c:.15g}" for c in classes.tolist())
+        y_test = None if y_test is None else self._coded(y_test, task, seed)
+        shuffle = self.options.get("shuffle", True)
+        return Dataset(x, self._coded(y, task, seed), x_test, y_test, task, shuffle, names)
+
+    @functools.cached_property
+    def _outline(self) -> _Outline:
+        x, y, _, y_test = self._rows(0)
+        classes = torch.cat([y] if y_test is None else [y, y_test]).unique()
+        if len(classes) == 1 and classes[0] in (-1, 0, 1):
+            classes = classes.new_tensor([classes[0] if classes[0] < 1 else -1, 1])
+        return _Outline(*x.shape, classes[: MAX_CLASSES + 1])
+
+    def _task(self, for_samplers: bool) -> Task:
+        """As for a table: two values are classes, and so for samplers are a few whole numbers."""
+        classes, task = self._outline.classes, self.options.get("task")
+        numbered = 2 < len(classes) <= MOST_NUMBERED_CLASSES and not classes.frac().any()
+        if task == "regression" or not (task or len(classes) == 2 or (numbered and for_samplers)):
+            return "regression"
+        if not 2 <= len(classes) <= (2 if task == "binary" else MAX_CLASSES):
+            found = f"{'over ' * (len(classes) > MAX_CLASSES)}{min(len(classes), MAX_CLASSES):,}"
+            raise DataError(f'task = "{task}", but the y of {self.source} has {found} values.')
+        return "binary" if len(classes) == 2 else "multiclass"
+
+    def _coded(self, y: Tensor, task: Task, seed: int) -> Tensor:
+        if task == "regression":
+            return y
+        classes = self._outline.classes
+        if len(strange := y[~torch.isin(y, classes)]):
+            raise DataError(
+                f"{self.source} gave the target {strange[0]:g} for seed {seed}, which is none of "
+                'the classes that it gave for seed 0. For real targets, set task = "regression".'
+            )
+        numbers = torch.searchsorted(classes, y)
+        return numbers if task == "multiclass" else 2 * numbers.double() - 1
+
+    def _rows(self, seed: int) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+        arguments = ({"seed": seed} if self.seeded else {}) | self.arguments
+        call = f"{self.source}({', '.join(f'{k}={v!r}' for k, v in arguments.items())})"
+        try:
+            with _global_generators_from(seed):
+                parts = self.function(**arguments)
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise DataError(f"{call} raised {user_code.described(error)}") from error
+        subject = call if self.code else self.source
+        if not isinstance(parts, tuple | list) or len(parts) not in (2, 4):
+            found = f"{len(parts)} things" if isinstance(parts, tuple | list) else type(parts)
+            raise DataError(f"{subject} must give x, y, x_test and y_test, but gave {found}.")
+        x, y = _pair(parts[:2], _PARTS[:2], subject)
+        if all(part is None for part in parts[2:]):
+            return x, y, None, None
+        x_test, y_test = _pair(parts[2:], _PARTS[2:], subject)
+        if x_test.shape[1] != x.shape[1]:
+            raise DataError(f"{subject}: x has {x.shape[1]} features and x_test {x_test.shape[1]}.")
+        if not (x_test if x_test.layout == torch.strided else x_test.values()).isfinite().all():
+            raise DataError(f"{subject}: x_test holds a value that is not finite.")
+        return x, y, x_test, y_test
+
+
+def from_function(name: str, function: Any, code: str, keys: dict[str, Any]) -> UserSource:
+    parameters = inspect.signature(function).parameters
+    named = {k: p for k, p in parameters.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    options = {key: keys.pop(key) for key in _OPTIONS if key in keys and key not in named}
+    for key, value in options.items():
+        if value not in _OPTIONS[key]:
+            raise DataError(f"{key} = {shown(value)}: must be one of {shown(_OPTIONS[key])}.")
+    for key, value in keys.items():
+        if key == "seed":
+            raise DataError(f"{name} is given each seed in turn. Set `seeds` at the top.")
+        if key not in named and not takes_any:
+            known = [key for key in (*named, *_OPTIONS) if key != "seed"]
+            raise DataError(f"{name} takes no {key}. {choices(key, known)}")
+        if not isinstance(value, str | int | float | list):
+            raise DataError(f"{key} = {shown(value)}: must be a word, a number or a list.")
+    defaults = {}
+    for key, parameter in named.items():
+        if isinstance(parameter.default, str | int | float) and key != "seed":
+            defaults[key] = parameter.default
+        elif parameter.default is parameter.empty and key not in (*keys, "seed"):
+            raise DataError(f"{name} takes {key}, which is missing.")
+    return UserSource(
+        source=name,
+        function=function,
+        code=code,
+        arguments=dict(sorted((defaults | keys).items())),
+        options=options,
+        seeded="seed" in named,
+    )
+
+
+def from_tensors(name: str, parts: Any, keys: dict[str, Any], recalling: bool) -> UserSource:
+    """With ``recalling``, take those last given under this name. Their fingerprint will tell."""
+    for index in range(len(_PARTS) * (parts is not None)):
+        _TENSORS.pop((name, index), None)
+        if index < len(parts) and hasattr(parts[index], "ndim"):
+            _TENSORS[name, index] = parts[index]
+    if parts is None and recalling and {(name, 0), (name, 1)} <= _TENSORS.keys():
+        parts = [_TENSORS.get((name, index)) for index in range(len(_PARTS))]
+    if parts is None:
+        raise DataError(f"a directory does not keep its {name}. Give them again, in a dict spec.")
+    return from_function(name, lambda: parts, "", keys)
+
+
+def takes_whole_numbers(function: Any, key: str) -> bool:
+    parameter = inspect.signature(function).parameters.get(key)
+    if parameter is None or parameter.annotation is parameter.empty:
+        return parameter is not None and type(parameter.default) is int
+    return parameter.annotation in (int, "int")
+
+
+def _pair(parts: Any, names: tuple[str, ...], subject: str) -> tuple[Tensor, Tensor]:
+    tensors = []
+    for part, name in zip(parts, names, strict=True):
+        try:
+            tensors.append(inputs.as_tensor(part, name).detach().cpu())
+        except ValueError as error:  # NumPy's too, for rows of unequal lengths
+            raise DataError(f"{subject}: {error}") from None
+    x, y = tensors
+    if x.dim() != 2 or not x.shape.numel() or y.shape not in (x.shape[:1], (x.shape[0], 1)):
+        raise DataError(
+            f"{subject}: {names[0]} must be [rows, features] and {names[1]} [rows], "
+            f"but they are {list(x.shape)} and {list(y.shape)}."
+        )
+    if x.is_complex() or y.is_complex() or not y.isfinite().all():
+        raise DataError(f"{subject}: {names[0]} must be real, and {names[1]} real and finite.")
+    x = x if x.dtype == torch.float32 else x.double()
+    return x, y.flatten().double().contiguous()
+
+
+@contextmanager
+def _global_generators_from(seed: int) -> Iterator[None]:
+    """A function that draws from a global generator still gives one data set a seed."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
