@@ -1,4 +1,4 @@
-"""`torchbudget sweep digits` and `torchbudget report`, with both kernels compiled side by side."""
+"""`torchbudget sweep digits`, `report` and `compare`, with the kernels compiled side by side."""
 
 import subprocess
 import sys
@@ -14,10 +14,13 @@ def demo(out: str) -> None:
     # The block ends when the child does, so the sweep finds its kernel in the cache.
     with subprocess.Popen([sys.executable, "-c", COMPILE_SAMPLER]):
         tb.AER(2, k=2).learn([[1.0, 1.0]], [1.0])
+        tb.AdaptiveMoments(2, k=2).learn([[1.0, 1.0]], [1.0])
         for slow_to_import in "sklearn.datasets", "torchbudget.report":
             import_module(slow_to_import)
-    for command in ["sweep", "digits", "--out", out, "--device", "cpu"], ["report", out]:
+    sweep = ["sweep", "digits", "--out", out, "--device", "cpu"]
+    for command in sweep, ["report", out], ["compare", out]:
         sys.argv[1:] = command
+        print()
         try:
             main()
         except SystemExit as stop:

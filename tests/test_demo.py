@@ -12,9 +12,12 @@ def _keep_this_process_as_it_is(monkeypatch):
     monkeypatch.setattr(cli.signal, "signal", lambda *_: None)
 
 
-def test_the_demo_ends_in_a_table_and_a_plot(tmp_path, capsys):
+def test_the_demo_ends_in_a_verdict(tmp_path, capsys):
     _demo.demo(str(tmp_path))
-    assert "480 runs (480 ok)" in capsys.readouterr().out
+    tables, verdict = capsys.readouterr().out.split("\nVerdict\n")
+    assert "580 runs (580 ok)" in tables
+    assert "adaptive-moments   aer" in tables
+    assert verdict.count("- At ") == 6
     assert any((tmp_path / "report").rglob("*.png"))
 
 

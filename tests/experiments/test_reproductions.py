@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from torchbudget import experiments
 from torchbudget.experiments import NAMES, attribute_limits, low_noise, newswire, reproduce, sweeps
 from torchbudget.experiments.aer_preprocessing import VARIANTS, compare
 from torchbudget.experiments.study import chosen_on_validation
@@ -111,6 +112,14 @@ def test_full_forms_are_valid_specs_apart_from_the_quick_ones(name):
     full = sweeps(name)
     assert all(read_spec(spec).learners for spec in full.values())
     assert not full.keys() & sweeps(name, quick=True).keys()
+
+
+def test_every_sweep_gets_the_flags(tmp_path, monkeypatch):
+    given = []
+    monkeypatch.setattr(experiments, "run_sweep", lambda *_, **options: given.append(options))
+    monkeypatch.setattr(experiments, "is_leader", lambda: False)
+    reproduce("ten-class", tmp_path, quick=True, backend="reference", device="cpu")
+    assert given == [{"backend": "reference", "device": "cpu"}] * 3
 
 
 def test_an_unknown_name_lists_the_known_ones(tmp_path):

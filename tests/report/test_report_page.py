@@ -1,4 +1,5 @@
 import base64
+import re
 import shutil
 
 import pytest
@@ -7,6 +8,9 @@ from scipy import stats
 from torchbudget import run_sweep, write_report
 from torchbudget.report import control
 from torchbudget.sweep import SweepError, best_settings, read_sweep
+from torchbudget.sweep.results.comparing import comparisons
+from torchbudget.sweep.results.reading import open_runs
+from torchbudget.sweep.results.verdict import verdict
 
 DIGITS = {"source": "digits", "classes": [3, 8], "center": True}
 AER = {"name": "aer", "k": [2, 8], "radius": [2, 8], "lam": [1, 4]}
@@ -125,3 +129,42 @@ def test_a_folder_that_is_no_sweep_is_left_alone(tmp_path):
     with pytest.raises(SweepError, match="is not a sweep"):
         write_report(tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_page_opens_with_the_verdict_that_the_command_prints(report, tmp_path):
+    page = report({"validation": 0.2, "learners": [SS, SS | {"name": "random-sampler"}]})
+    lines, caveats = verdict(comparisons(open_runs(tmp_path)))
+    assert [line[:14] for line in lines] == ["At rate = 0.05", "At rate = 0.2,"]
+    opening = page.text[: page.text.index("runs are finished")]
+    assert all(line in opening for line in [*lines, *caveats])
+    assert [row["other"] for row in page.rows("other")] == ["ss", "ss"]
+    assert {"name": "ss", "version": "1"} in page.rows("version")
+
+
+def test_the_control_is_announced_joins_the_verdict_and_can_be_skipped(tmp_path, capsys, panels):
+    spec = {"seeds": 3, "data": DIGITS, "learners": [SS]}
+    run_sweep(spec, tmp_path, progress=False)
+    skipped = write_report(tmp_path, control=False).read_text("utf-8")
+    assert "was skipped, as asked" in skipped
+    assert "ss has no rival" in skipped
+    assert not (tmp_path / "report" / "control").exists()
+    assert not capsys.readouterr().err
+    page = write_report(tmp_path).read_text("utf-8")
+    assert "Training the control, random labels: 6 runs" in capsys.readouterr().err
+    assert re.search(r"At rate = 0.2, (ss|random-sampler) (beats|leads|and) ", page)
+
+
+def test_the_control_finds_tasks_that_differ_in_a_relative_path(tmp_path, monkeypatch, panels):
+    monkeypatch.chdir(tmp_path)
+    for n in (5, 7):
+        rows = "".join(f"{i % n},{i % 2},{i % 2}\n" for i in range(100))
+        (tmp_path / f"{n}.csv").write_text(f"a,b,y\n{rows}")
+    data = {"source": "file", "path": ["5.csv", "7.csv"], "target": "y"}
+    run_sweep({"data": data, "learners": [SS]}, "out", progress=False)
+    write_report("out")
+    assert all("--" in [line.get_linestyle() for line in axes.lines] for axes in panels[:12])
+
+
+def test_a_sweep_in_which_all_diverged_says_so(report):
+    page = report({"learners": [{"name": "aer", "radius": 1e300, "lam": [1e-300, 1e-200]}]})
+    assert "Verdict\nEvery setting diverged, so none is best: aer (k = 4)." in page.text

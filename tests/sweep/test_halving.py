@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import pandas as pd
 import pytest
 
@@ -77,3 +80,27 @@ def test_on_mnist_it_comes_within_3_percent_for_a_third_of_the_steps(sweep, work
     [chosen] = best_settings(read_sweep("out")).itertuples()
     assert full[chosen.radius, chosen.lam] <= 1.03 * full.min()
     assert 3 * work_done(key="run_steps")[0] <= work_done("full", "run_steps")[0]
+
+
+def statuses(results):
+    return results.groupby(["warmup", "reg"])["status"].first().tolist()
+
+
+def test_a_released_directory_keeps_its_rule_and_a_new_one_heeds_spending(sweep):
+    shutil.copytree(Path(__file__).with_name("halved-format-1"), "old")
+    released, tables = pd.read_parquet("old/results.parquet"), read_sweep("old")
+    assert statuses(released) == ["dropped", "dropped", "ok", "ok"]  # 60 labels beat 11
+    pd.testing.assert_frame_equal(tables.results[released.columns], released)
+    assert statuses(sweep(tables.spec, "old")) == statuses(released)
+    assert statuses(read_sweep("old").results) == statuses(released)
+    assert statuses(sweep(tables.spec, "new")) == ["dropped", "ok", "ok", "dropped"]
+
+
+@pytest.mark.parametrize("holdout", [{"validation": 0.3}, {"folds": 2}])
+def test_no_diverged_setting_survives(sweep, spec, holdout):
+    learners = [{"name": "aer", "radius": 1e300, "lam": [1e-300, 1e-200, 1e-100]}]
+    results = sweep(spec | holdout | {"halving": {}, "learners": learners})
+    assert set(results["status"]) == {"diverged"}
+    assert results["examples_seen"].max() < 100
+    with pytest.warns(UserWarning, match="Every setting diverged"):
+        assert best_settings(read_sweep("out")).empty

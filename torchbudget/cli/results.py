@@ -1,49 +1,84 @@
 """The commands that read a sweep's results."""
 
-from typing import TYPE_CHECKING, Any
+import enum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from torchbudget.cli.options import SweepDirectory
+from torchbudget.errors import UsageError
 
 if TYPE_CHECKING:
     from torchbudget.sweep import SweepTables
 
-_MOST_ROWS = 40
+
+class Figures(enum.StrEnum):
+    PDF = "pdf"
+    SVG = "svg"
 
 
-def report(directory: SweepDirectory) -> None:
+class Format(enum.StrEnum):
+    TEXT = "text"
+    CSV = "csv"
+    LATEX = "latex"
+
+
+_BY_SUFFIX = {".txt": Format.TEXT, ".csv": Format.CSV, ".tex": Format.LATEX}
+
+
+def report(
+    directory: SweepDirectory,
+    figures: Annotated[
+        Figures | None,
+        typer.Option(help="Also write each plot for a paper, a column wide.", case_sensitive=False),
+    ] = None,
+    control: Annotated[
+        bool, typer.Option(help="Train random labels as a control, if the samplers have none.")
+    ] = True,
+) -> None:
     """Write a sweep's page and figures. The sweep may still be running."""
     from torchbudget.report import write_report
 
-    print(f"Report: {write_report(directory)}")
+    print(f"Report: {write_report(directory, figures=figures, control=control)}")
+
+
+def compare(
+    directory: SweepDirectory,
+    out: Annotated[
+        Path | None, typer.Option(help="Write the table to a .csv or .tex file.", metavar="FILE")
+    ] = None,
+    form: Annotated[
+        Format | None,
+        typer.Option("--format", help="Default: by --out's suffix, or text.", case_sensitive=False),
+    ] = None,
+) -> None:
+    """Print the differences between learners, paired by seed, and the verdict."""
+    if out and not form and not (form := _BY_SUFFIX.get(out.suffix.lower())):
+        raise UsageError(f"--out {out}: name a .csv, .tex or .txt file, or give --format.")
+
+    from torchbudget.data.files.writing import csv_text, write_whole
+    from torchbudget.sweep.results import printing
+    from torchbudget.sweep.results.comparing import comparisons, table_of
+    from torchbudget.sweep.results.reading import open_runs
+    from torchbudget.sweep.results.verdict import verdict
+
+    found = comparisons(open_runs(directory))
+    writers = {Format.CSV: csv_text, Format.LATEX: printing.comparison_latex}
+    table = writers.get(form or Format.TEXT, printing.comparison_text)(table_of(found))
+    if out:
+        write_whole(out, table.encode())
+        print(f"Table: {out}")
+    else:
+        print(table, end="")
+    if out or form not in writers:
+        print(f"\n{printing.verdict_text(verdict(found))}")
 
 
 def best_text(summary: "SweepTables") -> str:
-    from torchbudget.data.files.reading import printable
-    from torchbudget.sweep import best_settings
+    from torchbudget.sweep.results import printing
 
-    best = best_settings(summary)
-    if best.empty:
-        return "There are no scores to rank by: set `validation` or give test rows."
-    keys = [*summary.learner_columns, *summary.data_columns]
-    blocks = ["Best settings, by mean over seeds, for each learner, budget and task:"]
-    for (name, score), rows in best.groupby(["learner", "ranked_by"], sort=False):
-        runs = summary.results.loc[summary.results["learner"] == name, keys]
-        rows = rows.drop(columns=[key for key in keys if runs[key].nunique(dropna=False) < 2])
-        rows = rows.drop(columns=["learner", "ranked_by", score], errors="ignore")
-        rows = rows.rename(columns={"score": score}).dropna(axis=1, how="all")
-        caveat = "" if score.startswith("validation") else " (not on validation data)"
-        cells = rows.head(_MOST_ROWS).map(lambda value: printable(_cell(value)))
-        more = f"\n… and {len(rows) - _MOST_ROWS:,} more" * (len(rows) > _MOST_ROWS)
-        blocks.append(f"{name}, ranked by {score}{caveat}\n{cells.to_string(index=False)}{more}")
-    return "\n\n".join(blocks)
+    return printing.best_text(summary)
 
 
-def _cell(value: Any) -> str:
-    if value is None or value != value:
-        return "-"
-    if isinstance(value, float):
-        return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
-    return str(value)
-
-
-COMMANDS = (report,)
+COMMANDS = (report, compare)

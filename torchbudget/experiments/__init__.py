@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from torchbudget.experiments import attribute_limits, low_noise, mnist_pairs, newswire, ten_class
-from torchbudget.experiments.study import Spec, Study, Sweep
+from torchbudget.experiments.study import Measurement, Spec, Study, Sweep
 from torchbudget.report.page import Page
 from torchbudget.sweep import SweepError, read_sweep, run_sweep
-from torchbudget.sweep.running.workers import is_leader
+from torchbudget.sweep.running.machine import choose_device
+from torchbudget.sweep.running.workers import is_leader, parse_shard
 
 __all__ = ["NAMES", "reproduce", "sweeps"]
 
@@ -19,17 +20,19 @@ _STUDIES: dict[str, Study] = {
     "newswire": newswire,
     "ten-class": ten_class,
 }
-NAMES = tuple(_STUDIES)
+_MEASUREMENTS: dict[str, Measurement] = {}
+NAMES = (*_STUDIES, *_MEASUREMENTS)
 
 
 def sweeps(
     name: str, out: str | os.PathLike[str] | None = None, quick: bool = False
 ) -> dict[Path, Spec]:
     """Return the spec of each of a study's sweeps, by its directory."""
-    if name not in _STUDIES:
-        raise SweepError(f"there is no reproduction {name!r}. Choose from {', '.join(NAMES)}.")
-    folder = Path(out or Path("checkpoints", name + "-quick" * quick)).expanduser()
-    return {folder / part: spec for part, spec in _STUDIES[name].specs(quick).items()}
+    folder, specs = (
+        _folder(name, out, quick),
+        _STUDIES[name].specs(quick) if name in _STUDIES else {},
+    )
+    return {folder / part: spec for part, spec in specs.items()}
 
 
 def reproduce(
@@ -39,22 +42,42 @@ def reproduce(
 
     The figures and ``tables.md`` lie beside the page. There is none until every shard is finished.
     """
-    specs = sweeps(name, out, quick)
+    specs, folder = sweeps(name, out, quick), _folder(name, out, quick)
     for directory, spec in specs.items():
         run_sweep(spec, directory, **sweep_options)
     if not is_leader():
         return None
-    done = {directory.name: Sweep(directory, read_sweep(directory)) for directory in specs}
-    if any(tables.n_finished < tables.n_planned for _, tables in done.values()):
-        return None
-    return _write_page(_STUDIES[name], done, next(iter(specs)).parent, quick)
+    if name in _MEASUREMENTS:
+        if parse_shard(sweep_options.get("shard")).number:
+            return None
+        device = str(choose_device(sweep_options.get("device")))
+        page = _new_page(folder, _MEASUREMENTS[name].TITLE, quick)
+        _MEASUREMENTS[name].measure(page, quick, device)
+    else:
+        done = {directory.name: Sweep(directory, read_sweep(directory)) for directory in specs}
+        if any(tables.n_finished < tables.n_planned for _, tables in done.values()):
+            return None
+        page = _new_page(folder, _STUDIES[name].TITLE, quick)
+        _STUDIES[name].write(page, done)
+        _add_sweeps(page, done)
+    (folder / "tables.md").write_text(page.tables_as_markdown(), "utf-8")
+    return page.write()
 
 
-def _write_page(study: Study, done: dict[str, Sweep], folder: Path, quick: bool) -> Path:
-    page = Page(folder, study.TITLE)
+def _folder(name: str, out: str | os.PathLike[str] | None, quick: bool) -> Path:
+    if name not in NAMES:
+        raise SweepError(f"there is no reproduction {name!r}. Choose from {', '.join(NAMES)}.")
+    return Path(out or Path("checkpoints", name + "-quick" * quick)).expanduser()
+
+
+def _new_page(folder: Path, title: str, quick: bool) -> Page:
+    page = Page(folder, title)
     if quick:
         page.warning("This is the quick form, on far fewer runs and rows. Do not cite its figures.")
-    study.write(page, done)
+    return page
+
+
+def _add_sweeps(page: Page, done: dict[str, Sweep]) -> None:
     page.heading("The sweeps")
     for note in dict.fromkeys(note for _, tables in done.values() for note in tables.notes):
         page.text(note)
@@ -62,5 +85,3 @@ def _write_page(study: Study, done: dict[str, Sweep], folder: Path, quick: bool)
         counts = tables.results["status"].value_counts()
         page.text(f"{part}: {', '.join(f'{n:,} runs {status}' for status, n in counts.items())}.")
         page.listing(tables.spec_text)
-    (folder / "tables.md").write_text(page.tables_as_markdown(), "utf-8")
-    return page.write()

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from torchbudget.report.page import Page
-from torchbudget.report.ranking import scored
+from torchbudget.report.summary import scored
 from torchbudget.sweep import SweepTables
 
 Spec = dict[str, Any]
@@ -26,6 +26,15 @@ class Study(Protocol):
 
     def write(self, page: Page, sweeps: dict[str, Sweep]) -> None:
         """Add the tables and figures of the finished sweeps."""
+
+
+class Measurement(Protocol):
+    """A study of something that is no sweep. It computes as it writes, and does not resume."""
+
+    TITLE: str
+
+    def measure(self, page: Page, quick: bool, device: str | None) -> None:
+        """Add the tables and figures."""
 
 
 def log_steps(first: int, last: int, n_points: int) -> list[int]:

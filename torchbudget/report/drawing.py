@@ -1,5 +1,6 @@
 """Figures in one style, drawn without pyplot so that no global state or display is touched."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
+from torchbudget.sweep.results.wording import TITLES as TITLES
+
 # Paul Tol's colours, which readers with colour blindness can tell apart. Black is the control's.
 COLOURS = (
     *("#0077bb", "#ee7733", "#009988", "#cc3311", "#33bbee"),
@@ -20,21 +23,9 @@ COLOURS = (
 )
 CONTROL: dict[str, Any] = {"color": "black", "linestyle": "--"}
 
-TITLES = {
-    "step": "examples",
-    "examples_seen": "examples",
-    "attributes_read": "attributes read",
-    "labels_queried": "labels asked for",
-    "cost": "money spent",
-    "test_mse": "test squared error",
-    "test_error": "test error",
-    "validation_mse": "validation squared error",
-    "validation_error": "validation error",
-    "online_error": "online error",
-    "online_f1": "online F1",
-    "regret": "regret",
-    "risk": "risk",
-}
+MARKERS = "os^Dv<P>Xh"  # tell lines apart in grey
+PAPER_FORMATS = ("pdf", "svg")
+_COLUMN_INCHES = 3.25  # the narrower of the usual columns of a two-column paper
 
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a dollar sign in a user's name is only a dollar sign
@@ -54,6 +45,19 @@ _STYLE: dict[Any, Any] = {
     "legend.fontsize": 8,
     "lines.markersize": 3.5,
 }
+_PAPER_STYLE: dict[Any, Any] = {
+    "pdf.fonttype": 42,  # TrueType, embedded: publishers refuse the default, Type 3
+    "pdf.use14corefonts": False,
+    "svg.fonttype": "path",
+    "svg.hashsalt": "torchbudget",
+    "font.size": 8,
+    "legend.fontsize": 7,
+    "legend.handlelength": 3,
+    "legend.columnspacing": 1,
+    "legend.labelspacing": 0.3,
+    "lines.linewidth": 1.1,
+    "lines.markersize": 3.2,
+}
 
 
 @contextmanager
@@ -61,11 +65,31 @@ def figure(
     path: Path, columns: int = 1, rows: int = 1, panel: tuple[float, float] = (4.6, 3.5)
 ) -> Iterator[list[Axes]]:
     """Yield the panels of a figure, row by row, then save it as a PNG file."""
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with _styled({}):
         canvas = Figure((panel[0] * columns, panel[1] * rows), layout="constrained")
         yield list(canvas.subplots(rows, columns, squeeze=False).flat)
         canvas.savefig(path, dpi=100, metadata={"Software": None})
+
+
+@contextmanager
+def paper_figure(path: Path, height: float) -> Iterator[Axes]:
+    """Yield one panel a column wide, then save it as the PDF or SVG file that ``path`` names."""
+    with _styled(_PAPER_STYLE):
+        canvas = Figure((_COLUMN_INCHES, height), layout="constrained")
+        yield canvas.subplots()
+        canvas.savefig(path, metadata={"CreationDate" if path.suffix == ".pdf" else "Date": None})
+
+
+@contextmanager
+def _styled(changes: dict[Any, Any]) -> Iterator[None]:
+    with matplotlib.rc_context(_STYLE | changes), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def file_name(*parts: object) -> str:
+    """Return a name that is safe in a path, whatever a user's learner or metric is called."""
+    return re.sub(r"[^A-Za-z0-9_]+", "-", "-".join(map(str, parts)))[:120]
 
 
 def log_scale(axes: Axes, which: str) -> None:
@@ -93,13 +117,15 @@ def _tick(value: float, _position: int) -> str:
 
 def band(axes: Axes, x: Any, summary: pd.DataFrame, label: str, **style: Any) -> None:
     """Draw the ``mean`` of a summary, shaded from its ``low`` to its ``high``."""
+    shade = style.pop("shade", 0.16)
     if len(summary) == 1:
         style.setdefault("marker", "o")
     (line,) = axes.plot(x, summary["mean"], label=label, **style)
-    # The view follows the means: with few seeds an interval can be wide enough to flatten them.
-    limits = axes.dataLim.frozen()
-    axes.fill_between(x, summary["low"], summary["high"], color=line.get_color(), alpha=0.16, lw=0)
-    axes.dataLim = limits
+    interval, colour = (x, summary["low"], summary["high"]), line.get_color()
+    if len(summary) == 1:
+        axes.vlines(*interval, color=colour, linewidth=1)
+    else:
+        axes.fill_between(*interval, color=colour, alpha=shade, lw=0)
 
 
 def legend_below(panels: list[Axes], columns: int) -> None:
@@ -107,9 +133,3 @@ def legend_below(panels: list[Axes], columns: int) -> None:
     lines = {str(line.get_label()): line for axes in panels for line in axes.get_lines()}
     lines = {label: line for label, line in lines.items() if not label.startswith("_")}
     panels[0].figure.legend(lines.values(), lines, loc="outside lower center", ncols=columns)
-
-
-def shorten(text: str, width: int) -> str:
-    """Return text on one line, with its middle left out if it is too long."""
-    text = " ".join(text.split())
-    return text if len(text) <= width else f"{text[: width // 2]}…{text[1 - width // 2 :]}"

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import jinja2
 import pandas as pd
 
-from torchbudget.report.drawing import shorten
-from torchbudget.report.summary import text
+from torchbudget.sweep.results.wording import shorten, text
 
 MAX_ROWS = 200
 _MAX_LISTING = 20_000
@@ -39,14 +38,18 @@ class Page:
     def warning(self, words: str) -> None:
         self._blocks.append(_Block("warning", shorten(words, 1000)))
 
+    def verdict(self, lines: list[str]) -> None:
+        self._blocks.append(_Block("verdict", [shorten(line, 1000) for line in lines]))
+
     def listing(self, source: str) -> None:
         more = len(source) - _MAX_LISTING
         ending = f"\n… and {more:,} more characters" if more > 0 else ""
         self._blocks.append(_Block("listing", source[:_MAX_LISTING] + ending))
 
-    def table(self, frame: pd.DataFrame, caption: str) -> None:
-        if len(frame) > MAX_ROWS:
-            caption += f" Only the first {MAX_ROWS} of {len(frame):,} rows are shown."
+    def table(self, frame: pd.DataFrame, caption: str, n_rows: int = 0) -> None:
+        """Add a table, or the head of one that has ``n_rows`` in all."""
+        if (n_rows := max(n_rows, len(frame))) > MAX_ROWS:
+            caption += f" Only the first {MAX_ROWS} of {n_rows:,} rows are shown."
         rows = [frame.columns, *frame.head(MAX_ROWS).itertuples(index=False)]
         cells = [[shorten(text(value), 160) for value in row] for row in rows]
         self._blocks.append(_Block("table", cells, caption))

@@ -3,50 +3,78 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
+from torchbudget.errors import UsageError
 from torchbudget.report.control import random_labels
-from torchbudget.report.curves import Ranked, add_curves
-from torchbudget.report.drawing import TITLES
+from torchbudget.report.curves import add_curves, scores_of
+from torchbudget.report.drawing import PAPER_FORMATS
 from torchbudget.report.heat_maps import add_heat_maps
-from torchbudget.report.page import Page
-from torchbudget.report.ranking import ATTRIBUTES, LABELS, Ranking, family_of, rank
-from torchbudget.report.summary import CONTROL_NAME, describe, text, varying, with_interval
-from torchbudget.sweep import SweepTables, read_sweep
+from torchbudget.report.page import MAX_ROWS, Page
+from torchbudget.sweep.results.comparing import Comparison, comparisons, table_of
+from torchbudget.sweep.results.curves import Ranked
+from torchbudget.sweep.results.frames import beside, group_numbers, plain, varying
+from torchbudget.sweep.results.printing import readable
+from torchbudget.sweep.results.ranking import Ranking, tables_keys
+from torchbudget.sweep.results.reading import open_runs
+from torchbudget.sweep.results.status import mixed_versions
+from torchbudget.sweep.results.tables import SweepTables
+from torchbudget.sweep.results.verdict import RANDOM_LABELS, verdict
+from torchbudget.sweep.results.wording import amount, describe, listed, title, with_interval
+from torchbudget.sweep.storage.directory import STATUSES
 
-STATUSES = ("ok", "diverged", "stalled", "dropped")
 _MAX_NOTES = 20
 _MAX_FAILURES = 10
 _ROWS_WITH_RUNNERS_UP = 40
 
 
-def write_report(directory: str | os.PathLike[str]) -> Path:
+def write_report(
+    directory: str | os.PathLike[str], *, figures: str | None = None, control: bool = True
+) -> Path:
     """Write ``directory/report/index.html``, with its figures beside it, and return its path.
 
     The sweep may be unfinished, or still running.
+
+    Args:
+        figures: "pdf" or "svg" also writes each plot for a paper, one column wide.
+        control: Where samplers have no RandomSampler beside them, train it for some tens of
+            seconds at most, in ``directory/report/control``.
     """
-    directory = Path(directory)
-    tables = read_sweep(directory)
+    if figures not in (None, *PAPER_FORMATS):
+        raise UsageError(f"figures = {figures!r}: choose from {', '.join(PAPER_FORMATS)}.")
+    directory = Path(directory).expanduser()
+    runs = open_runs(directory)
+    tables, found = runs.tables, comparisons(runs)
     page = Page(directory / "report", f"Sweep: {directory.resolve().name}")
-    for pattern in ("curves-*.png", "heat-map-*.png"):
-        for stale in page.folder.glob(pattern):
-            stale.unlink()
+    for suffix in filter(None, ("png", figures)):
+        for kind in ("curves", "heat-map"):
+            for stale in page.folder.glob(f"{kind}-*.{suffix}"):
+                stale.unlink()
+    controls, about = dict[int, Ranked](), dict[int, str]()
+    for number, ((ranking, _), _) in enumerate(found):
+        if ranking.family == "labels" and RANDOM_LABELS not in set(ranking.keys["learner"]):
+            random, about[number] = random_labels(directory, ranking, control)
+            controls |= {number: random} if random else {}
+
+    page.heading("Verdict")
+    lines, caveats = verdict(found, controls)
+    page.verdict(lines)
+    if caveats:
+        page.text(" ".join(caveats))
     _add_overview(page, tables)
-    learners = tables.results["learner"]
-    for family in (ATTRIBUTES, LABELS):
-        names = [name for name in learners.unique() if family_of(name) is family]
-        runs = tables.results[learners.isin(names)]
-        if names:
-            page.heading(f"Paying for {family.name}")
-            _add_family(
-                page, tables, rank(runs, family, tables.data_columns, tables.learner_columns)
-            )
+    families = [comparison.ranked.ranking.family for comparison in found]
+    for number, (comparison, family) in enumerate(zip(found, families, strict=True)):
+        suffix = f"-{comparison.ranked.ranking.criterion.column}" * (family in families[:number])
+        page.heading(f"Paying for {family}")
+        if about.get(number):
+            (page.text if number in controls else page.warning)(about[number])
+        _add_family(page, comparison, controls.get(number), suffix, figures)
     if len(tables.results):
         _add_statuses(page, tables)
     page.heading("Spec and versions")
     page.listing(tables.spec_text)
-    versions = pd.DataFrame(list(tables.versions.items()), columns=["name", "version"])
-    page.table(versions, "What the sweep ran on.")
+    page.table(_versions(tables), "What the sweep ran on, and the versions of its learners.")
     return page.write()
 
 
@@ -62,48 +90,70 @@ def _add_overview(page: Page, tables: SweepTables) -> None:
             "This sweep is partial. Settings may have different numbers of seeds, and the best "
             "ones may change."
         )
+    for sentence in mixed_versions(tables.results):
+        page.warning(sentence)
     for note in tables.notes[:_MAX_NOTES]:
         page.text(note)
 
 
-def _add_family(page: Page, tables: SweepTables, ranking: Ranking | None) -> None:
-    if ranking is None:
-        page.warning("These runs have no scores. Give the data a test set or validation rows.")
+def _add_family(
+    page: Page, comparison: Comparison, control: Ranked | None, suffix: str, figures: str | None
+) -> None:
+    ranked, pairs = comparison
+    ranking = ranked.ranking
+    if not len(ranking.winners):
+        no_scores = "These runs have no scores. Give the data a test set or validation rows."
+        page.warning(" ".join(ranking.failures()) or no_scores)
         return
-    criterion = TITLES[ranking.criterion]
-    if ranking.criterion.startswith("validation"):
+    criterion = title(ranking.criterion.column)
+    if ranking.criterion.on_validation:
         page.text(f"Settings are ranked on validation data, by mean {criterion}.")
     else:
         page.warning(
-            f"Settings were not ranked on validation data, but by mean {criterion}, so the score "
-            "of a setting that was chosen from several is optimistic. To choose fairly, set "
-            "validation or folds in the spec."
+            f"Settings were not ranked on validation data, but by mean {criterion}: "
+            f"{ranking.caveat()}, so the score of a setting that was chosen from several is "
+            "optimistic. To choose fairly, set validation or folds in the spec."
         )
-    page.table(
-        _best_settings(ranking),
-        "The best settings for each learner and budget: means over seeds, with 95% intervals.",
+    page.table(*_best_settings(ranking))
+    if len(pairs):
+        cells, notes = readable(table_of([Comparison(ranked, pairs.head(MAX_ROWS))]))
+        caption = "Each pair of learners at their best settings: the first less the second."
+        page.table(cells, caption, len(pairs))
+        page.text(" ".join(notes))
+    add_curves(page, ranked, control, ranking.family + suffix, figures)
+    add_heat_maps(page, ranking, suffix, figures)
+
+
+def _best_settings(ranking: Ranking) -> tuple[pd.DataFrame, str, int]:
+    standings = ranking.standings
+    places = min(max(_ROWS_WITH_RUNNERS_UP // len(ranking.winners), 1), 3)
+    heats = standings.assign(
+        won=standings["wins"].to_numpy()[standings["heat"]],
+        size=standings["spent"].to_numpy()[standings["heat"]],
     )
-    control = None
-    if ranking.family is LABELS and CONTROL_NAME not in ranking.settings["learner"].unique():
-        control = random_labels(page, tables, ranking)
-    add_curves(page, Ranked(ranking, tables.curves), control)
-    add_heat_maps(page, ranking)
-
-
-def _best_settings(ranking: Ranking) -> pd.DataFrame:
-    places = min(max(_ROWS_WITH_RUNNERS_UP // len(ranking.best), 1), 3)
-    top = ranking.settings[ranking.settings["place"] <= places]
-    table = top[[*ranking.keys, *["place"] * bool(top["place"].max() > 1)]].copy()
-    for score in dict.fromkeys([ranking.criterion, *ranking.scores]):
-        parts = (top[score], top[f"{score}_low"], top[f"{score}_high"])
-        table[TITLES[score]] = list(map(with_interval, *parts))
-    table[TITLES[ranking.paid]] = [
-        f"{paid:,.0f}" if paid >= 1000 else text(round(paid, 1)) for paid in top[ranking.paid]
-    ]
+    top = heats[heats["won"] & (heats["place"] <= places)]
+    n_rows, top = len(top), top.sort_values(["task", "contest", "size", "place"]).head(MAX_ROWS)
+    table = top[["place"] * bool(top["place"].max() > 1)].copy()
+    for score in dict.fromkeys([ranking.criterion.column, *scores_of(ranking)]):
+        ends = ranking.interval(score).loc[top.index]
+        table[title(score)] = [with_interval(*row) for row in ends.itertuples(index=False)]
+    table[title(ranking.paid)] = top["spent"].map(amount) + np.where(top["unlike"], " *", "")
     table["seeds"] = top["seeds"]
-    if top["unfinished"].any():
-        table["runs diverged or dropped"] = top["unfinished"]
-    return table
+    if (unfinished := top["diverged"] + top["dropped"]).any():
+        table["runs diverged or dropped"] = unfinished
+    budgets = [key for key, mask in ranking.is_budget.items() if mask[top.index].any()]
+    keys = list(dict.fromkeys([*ranking.task_keys, "learner", *budgets, *ranking.axes()]))
+    caption = "The best settings for each learner and budget: means over seeds, with 95% intervals."
+    if top["unlike"].any():
+        caption += (
+            " * Settings of this budget spent over a tenth apart. Only those of like spending "
+            "are ranked together, so it may have several firsts."
+        )
+    return (
+        beside(plain(ranking.keys[keys].iloc[top.index]).set_axis(top.index), table),
+        caption,
+        n_rows,
+    )
 
 
 def _add_statuses(page: Page, tables: SweepTables) -> None:
@@ -111,15 +161,29 @@ def _add_statuses(page: Page, tables: SweepTables) -> None:
     page.heading("Failed and stalled runs")
     counts = runs.groupby(["learner", "status"], observed=True).size().unstack(fill_value=0)
     page.table(
-        counts.reindex(columns=STATUSES, fill_value=0).reset_index(),
+        counts.rename(columns=str).reindex(columns=STATUSES, fill_value=0).reset_index(),
         "Runs by status. Diverged runs overflowed: they are left out of the means, and their "
-        "settings rank last. Stalled runs stopped asking before they had seen every class, and "
+        "settings never win. Stalled runs stopped asking before they had seen every class, and "
         "are in the means. Dropped runs were ended by successive halving.",
     )
-    failed = runs[runs["status"].isin(["diverged", "stalled"])]
+    keys = varying(runs, tables_keys(tables)[1:])
+    failed = runs.loc[runs["status"].isin(["diverged", "stalled"]), ["learner", "status", *keys]]
     if len(failed):
-        keys = varying(runs, dict.fromkeys([*tables.data_columns, *tables.learner_columns]))
-        sizes = failed.groupby(["learner", *keys, "status"], dropna=False, observed=True).size()
-        worst = sizes.nlargest(_MAX_FAILURES).reset_index(name="runs")
-        worst["setting"] = [describe(row, keys) for _, row in worst.iterrows()]
-        page.table(worst[["learner", "setting", "status", "runs"]], "Where most of them are.")
+        _, firsts, sizes = np.unique(
+            group_numbers(failed, failed.columns), return_index=True, return_counts=True
+        )
+        most = np.argsort(-sizes, kind="stable")[:_MAX_FAILURES]
+        worst = [
+            (row["learner"], describe(row, keys), row["status"], size)
+            for row, size in zip(
+                failed.iloc[firsts[most]].to_dict("records"), sizes[most], strict=True
+            )
+        ]
+        table = pd.DataFrame(worst, columns=["learner", "setting", "status", "runs"])
+        page.table(table, "Where most of them are.")
+
+
+def _versions(tables: SweepTables) -> pd.DataFrame:
+    learners = tables.results.groupby("learner", observed=True)["learner_version"].unique()
+    own = [(name, listed([f"{v:g}" for v in sorted(found)])) for name, found in learners.items()]
+    return pd.DataFrame([*tables.versions.items(), *own], columns=["name", "version"])

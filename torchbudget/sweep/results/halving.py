@@ -7,14 +7,17 @@ so no state waits on disk between rounds, and the last round's runs are those of
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from torchbudget.sweep.results.ranking import rivals
-from torchbudget.sweep.running.batch import STATUSES, is_sampler
-from torchbudget.sweep.spec.parsing import Halving
-from torchbudget.sweep.storage.directory import Finished
+from torchbudget.sweep.results.contests import PAID, budget_keys, criteria, standings
+from torchbudget.sweep.results.terms import Terms
+from torchbudget.sweep.spec.grid import Grid
+from torchbudget.sweep.storage.directory import STATUSES, Finished
+
+if TYPE_CHECKING:
+    from torchbudget.sweep.spec.parsing import Halving
 
 _LEAST_SEEDS = 2
 
@@ -32,7 +35,7 @@ class Outcomes(NamedTuple):
     n_planned: int
 
 
-def rounds(finished: Finished, halving: Halving | None) -> Iterator[Round]:
+def rounds(finished: Finished, halving: "Halving | None") -> Iterator[Round]:
     """Yield each round once the one before it is complete."""
     grid, n_seeds = finished.grid, len(finished.grid.seeds)
     alive = np.ones(grid.shape[:2], bool)  # [settings, tasks]
@@ -41,7 +44,7 @@ def rounds(finished: Finished, halving: Halving | None) -> Iterator[Round]:
         return np.broadcast_to(settings[..., None, None] & seeds_and_splits, grid.shape).ravel()
 
     if halving:
-        contest = rivals(grid.settings)[:, None] * len(grid.tasks) + np.arange(len(grid.tasks))
+        contest = rivals(grid)[:, None] * len(grid.tasks) + np.arange(len(grid.tasks))
         validated = np.array([bool(split.n_folds or split.share) for split in grid.splits])
         for power in range(halving.rounds, 0, -1):
             saving = halving.factor**power
@@ -54,17 +57,16 @@ def rounds(finished: Finished, halving: Halving | None) -> Iterator[Round]:
             yield Round(divisor, wanted, runs_of(alive), power)
             if (finished.part(divisor)[wanted] < 0).any():
                 return
-            first, second = (s[competing] for s in _mean_scores(finished, divisor, tried))
-            order = np.lexsort((second, first, contest[competing]))
-            ordered = contest[competing][order]
-            place = np.empty_like(order)
-            place[order] = np.arange(len(order)) - np.searchsorted(ordered, ordered)
-            alive[competing] = place < np.maximum(sizes // halving.factor, 1)[contest[competing]]
+            scores = (values[competing] for values in _scores(finished, divisor, tried))
+            loss, tie_break, spent, may_win = scores
+            heat, place, _ = standings(contest[competing], loss, tie_break, spent, may_win)
+            n_kept = np.maximum(np.bincount(heat) // halving.factor, 1)
+            alive[competing] = may_win & (place < n_kept[heat])
     survivors = runs_of(alive)
     yield Round(1, survivors, survivors, 0)
 
 
-def outcomes(finished: Finished, halving: Halving | None) -> Outcomes:
+def outcomes(finished: Finished, halving: "Halving | None") -> Outcomes:
     divisors = np.zeros(len(finished.grid), np.int64)
     for last in rounds(finished, halving):
         divisors[last.wanted] = last.divisor * (finished.part(last.divisor)[last.wanted] >= 0)
@@ -74,15 +76,44 @@ def outcomes(finished: Finished, halving: Halving | None) -> Outcomes:
     return Outcomes(divisors, ~last.alive, int(np.count_nonzero(last.alive | (divisors > 0))))
 
 
-def _mean_scores(finished: Finished, divisor: int, tried: np.ndarray) -> list[np.ndarray]:
-    """Return the score [settings, tasks] and its tie-break. A diverged run makes them infinite."""
-    grid = finished.grid
-    diverged = finished.last(divisor, "status") == STATUSES.index("diverged")
-    squared, wrong = (
-        np.where(diverged, np.inf, finished.last(divisor, name))
-        .reshape(grid.shape)[..., tried]
-        .mean(2)
-        for name in ("validation_mse", "validation_error")
-    )
-    samplers = np.array([is_sampler(name) for name in grid.settings.levels["learner"]])
-    return [np.where(samplers[grid.settings.column("learner"), None], wrong, squared), squared]
+def rivals(grid: Grid) -> np.ndarray:
+    """Return a number [settings] that is equal for the same learner on the same budget."""
+    settings, terms = grid.settings, Terms.of(grid)
+    given = {
+        key: np.array([value is not None for value in values] + [False])[settings.column(key)]
+        for key, values in settings.levels.items()
+    }
+    roles = terms.roles(settings.levels["learner"])
+    return settings.groups(budget_keys(settings.column("learner"), *roles, given))
+
+
+def _scores(finished: Finished, divisor: int, tried: np.ndarray) -> list[np.ndarray]:
+    """Return the loss, its tie-break, the spending and whether it may win, as [settings, tasks].
+
+    Survivors are derived at each read, so a directory keeps the rule that it was begun with.
+    Rule 1 took no account of what was spent, and kept a diverged setting that had no better.
+    """
+    grid, terms = finished.grid, Terms.of(finished.grid)
+
+    def runs(name: str) -> np.ndarray:
+        return finished.last(divisor, name).reshape(grid.shape)[..., tried]
+
+    def mean(name: str) -> np.ndarray:
+        known = ~np.isnan(values := runs(name))
+        with np.errstate(invalid="ignore", over="ignore"):
+            return np.where(known, values, 0).sum(2) / known.sum(2)
+
+    diverged = (runs("status") == STATUSES.index("diverged")).any(2)
+    families = np.array([terms.learners[name].family for name in grid.settings.levels["learner"]])
+    loss, spent = np.full(grid.shape[:2], np.nan), mean("cost")
+    for family, paid in PAID.items():
+        own = (families == family)[grid.settings.column("learner"), None]
+        spent = np.where(own & np.isnan(spent), mean(paid), spent)
+        for criterion in criteria(family, terms.rank_by)[::-1]:
+            if criterion.on_validation:
+                values = criterion.sign * mean(criterion.column)
+                loss = np.where(own & (own & ~np.isnan(values)).any(0), values, loss)
+    scores = [np.where(diverged, np.inf, values) for values in (loss, mean("validation_mse"))]
+    if grid.halving_rule == 1:
+        return [*scores, np.zeros_like(spent), np.ones_like(diverged)]
+    return [*scores, spent, ~diverged]

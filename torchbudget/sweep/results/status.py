@@ -5,14 +5,27 @@ import os
 from contextlib import suppress
 
 import numpy as np
+import pandas as pd
 from safetensors import SafetensorError, safe_open
 
 from torchbudget.sweep.results.halving import rounds
 from torchbudget.sweep.results.tables import open_sweep
-from torchbudget.sweep.running.batch import STATUSES
-from torchbudget.sweep.running.estimate import duration_text
+from torchbudget.sweep.results.wording import listed
+from torchbudget.sweep.running.machine import duration_text
 from torchbudget.sweep.spec.parsing import Halving
+from torchbudget.sweep.storage.directory import STATUSES
 from torchbudget.sweep.storage.files import is_locked
+
+
+def mixed_versions(runs: pd.DataFrame) -> list[str]:
+    """Return a sentence for each learner whose runs are of several versions."""
+    versions = runs.groupby("learner", observed=True)["learner_version"].unique()
+    return [
+        f"{name} has runs of versions {listed([f'{v:g}' for v in sorted(own)])}, which compute "
+        "differently. `torchbudget sweep --recompute` does the old ones again."
+        for name, own in versions.items()
+        if len(own) > 1
+    ]
 
 
 def status_text(directory: str | os.PathLike[str]) -> str:
@@ -21,9 +34,10 @@ def status_text(directory: str | os.PathLike[str]) -> str:
     n_finished, n_planned = len(tables.runs), tables.n_planned
     share = f"{100 * n_finished // n_planned}%"
     lines = [f"{manifest['spec_name']}: {n_finished:,} of {n_planned:,} runs finished ({share})"]
-    statuses = tables.results()["status"].to_numpy()
-    if counts := [f"{n:,} {s}" for s in STATUSES if (n := np.count_nonzero(statuses == s))]:
+    runs = tables.compact(["learner", "status", "learner_version"])
+    if counts := [f"{n:,} {s}" for s in STATUSES if (n := (runs["status"] == s).sum())]:
         lines.append(", ".join(counts))
+    lines += mixed_versions(runs)
     halving = manifest["halving"] and Halving(**manifest["halving"])
     *_, (divisor, wanted, _, n_later) = rounds(finished, halving)
     if n_later:

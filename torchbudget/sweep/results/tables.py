@@ -1,7 +1,7 @@
 """Turn a directory's parts into its two tables."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,17 +12,17 @@ import pyarrow.parquet as pq
 
 from torchbudget.sweep.errors import SweepError
 from torchbudget.sweep.results.halving import outcomes
-from torchbudget.sweep.running.batch import STATUSES
+from torchbudget.sweep.results.terms import Terms, source_of_test_rows
 from torchbudget.sweep.spec.grid import Grid
 from torchbudget.sweep.spec.parsing import Halving, standalone
-from torchbudget.sweep.storage.directory import Directory, Finished
-from torchbudget.sweep.storage.files import DamagedError, read_bundle, replacing
+from torchbudget.sweep.storage.directory import STATUSES, Directory, Finished
+from torchbudget.sweep.storage.files import Bundle, DamagedError, read_bundle, replacing
 
 _COUNTS = ("examples_seen", "attributes_read", "labels_queried", "examples_stored")
 _SCORES = ("test_mse", "test_error", "validation_mse", "validation_error")
 _WHERE_THEY_APPLY = ("online_error", "online_f1", "regret", "risk", "cost")
+_VERSION = "learner_version"
 _ROWS_A_GROUP = 2**16
-_READING_MEMORY = 2**30
 
 
 class SweepTables(NamedTuple):
@@ -53,41 +53,67 @@ class Tables:
         self._levels = {key: _column(v) for key, v in self.grid.settings.levels.items()}
         self.learner_columns, self.data_columns = list(self._levels)[1:], list(self._data)
         extra = [name for name in _WHERE_THEY_APPLY if name in finished.measures()]
-        self._measures = ["status", *_COUNTS, *_SCORES, *extra]
+        extra += [f"{rows}_{m.name}" for rows in ("test", "validation") for m in self.grid.metrics]
+        self._reals = list(dict.fromkeys([*_SCORES, *extra]))
+        self.measures = ["status", *_COUNTS, *self._reals, _VERSION]
+        self.names = [*dict.fromkeys([*self._levels, *self._data]), "seed", "fold", *self.measures]
 
-    def results(self) -> pa.Table:
-        measures = {name: self._last(name) for name in self._measures}
-        if len(self.grid.splits) > 1:
-            for name in ("validation_mse", "validation_error"):
-                by_split = measures[name].reshape(-1, len(self.grid.splits))
-                by_split[:, 0] = by_split[:, 1:].mean(1)
-        return self._table(self.runs, {name: measures.pop(name)[self.runs] for name in [*measures]})
+    def results(self, names: Collection[str] | None = None) -> pa.Table:
+        return pa.table(dict(self._columns(self.runs, self._among(names), self._final)))
 
-    def curves(self, memory: int) -> Iterator[pa.Table]:
+    def compact(self, names: Collection[str] | None = None) -> pd.DataFrame:
+        """Return the results in the least memory, with parameters and status as categories."""
+        columns = self._columns(self.runs, self._among(names), self._final, coded=True)
+        return pd.DataFrame({name: column.to_pandas() for name, column in columns}, copy=False)
+
+    def curves(self, memory: int, names: Collection[str] | None = None) -> Iterator[pa.Table]:
         """Yield the curves in order, gathering no more of them at a time than fits."""
-        names = ["step", *self._measures]
+        wanted = self._among(names)
+        wanted.insert(sum(name not in self.measures for name in wanted), "step")
+        stored = [name for name in wanted if name in ("step", *self.measures[:-1])]
         counts = self._last("n_points")[self.runs].astype(np.int64)
-        ends, start = counts.cumsum(), 0
-        most_rows = max(memory // 2 // (8 * len(names)), 1)
+        ends, start, versions = counts.cumsum(), 0, self._last(_VERSION)
+        most_rows = max(memory // 2 // (8 * len(stored)), 1)
         if not len(self.runs):
-            yield self._table(self.runs, dict.fromkeys(names, np.empty(0)))
+            yield pa.table(dict(self._columns(self.runs, wanted, lambda _: np.empty(0))))
         while start < len(self.runs):
             stop = np.searchsorted(ends, ends[start] + most_rows, side="right")
             runs, n_points = self.runs[start:stop], counts[start:stop]
-            points = self._gather(runs, n_points, names)
+            points, firsts = np.empty((len(stored), n_points.sum())), n_points.cumsum() - n_points
+            for at, place, values in self.points(runs, stored):
+                points[:, firsts[at] + place] = values
             owners = np.repeat(runs, n_points)
             for first in range(0, len(owners), _ROWS_A_GROUP):
                 rows = slice(first, first + _ROWS_A_GROUP)
-                yield self._table(owners[rows], dict(zip(names, points[:, rows], strict=True)))
-            del points
+                measures = dict(zip(stored, points[:, rows], strict=True))
+                measures[_VERSION] = versions[owners[rows]]
+                yield pa.table(dict(self._columns(owners[rows], wanted, measures.__getitem__)))
+            del points, measures
             start = int(stop)
+
+    def points(
+        self, runs: np.ndarray, names: list[str]
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Yield the points of these runs, which are sorted, a part at a time.
+
+        Each point has its run's position in ``runs``, its own in that run's curve, and its values
+        as a column of [names, points].
+        """
+        parts = self.parts()[runs]
+        for index in np.unique(parts).tolist():
+            part = read_bundle(self.finished.directory.part(self.finished.tiles[index]))
+            theirs, counts = self.grid.locate(part), part.arrays["n_points"]
+            at = np.searchsorted(runs, theirs).clip(max=len(runs) - 1)
+            used = np.flatnonzero(np.repeat((runs[at] == theirs) & (parts[at] == index), counts))
+            place = used - np.repeat(counts.cumsum() - counts, counts)[used]
+            yield np.repeat(at, counts)[used], place, _values(part, names, used)
 
     def write(self, results: pa.Table, memory: int) -> None:
         directory = self.finished.directory
         for name, pieces in (("curves", self.curves(memory)), ("results", iter([results]))):
             first = next(pieces)
             # Measures seldom repeat, so a dictionary of their values would be wasted work.
-            coded = [key for key in first.column_names if key not in self._measures[5:]]
+            coded = [key for key in first.column_names if key not in self._reals]
             with (
                 replacing(directory.path / f"{name}.parquet", directory.work) as temporary,
                 pq.ParquetWriter(temporary, first.schema, use_dictionary=coded) as writer,
@@ -103,46 +129,53 @@ class Tables:
             np.copyto(parts, self.finished.part(divisor), where=self.divisors == divisor)
         return parts
 
+    def _among(self, names: Collection[str] | None) -> list[str]:
+        return [name for name in self.names if names is None or name in names]
+
     def _last(self, name: str) -> np.ndarray:
         values = np.full(len(self.grid), np.nan)
         for divisor in np.unique(self.divisors[self.runs]).tolist():
             np.copyto(values, self.finished.last(divisor, name), where=self.divisors == divisor)
         return values
 
-    def _gather(self, runs: np.ndarray, n_points: np.ndarray, names: list[str]) -> np.ndarray:
-        """Return [measures, points] for these runs, which are sorted."""
-        points = np.full((len(names), n_points.sum()), np.nan)
-        firsts, parts = n_points.cumsum() - n_points, self.parts()[runs]
-        for index in np.unique(parts).tolist():
-            part = read_bundle(self.finished.directory.part(self.finished.tiles[index]))
-            theirs, counts = self.grid.locate(part), part.arrays["n_points"]
-            at = np.searchsorted(runs, theirs).clip(max=len(runs) - 1)
-            used = np.repeat((runs[at] == theirs) & (parts[at] == index), counts)
-            rows = np.repeat(firsts[at] - counts.cumsum() + counts, counts) + np.arange(len(used))
-            for name, values in zip(part.header["measures"], part.arrays["points"].T, strict=True):
-                if name in names:
-                    points[names.index(name), rows[used]] = values[used]
-        return points
+    def _final(self, name: str) -> np.ndarray:
+        values = self._last(name)
+        if name.startswith("validation_") and len(self.grid.splits) > 1:
+            by_split = values.reshape(-1, len(self.grid.splits))
+            by_split[:, 0] = by_split[:, 1:].mean(1)
+        return values[self.runs]
 
-    def _table(self, runs: np.ndarray, measures: dict[str, np.ndarray]) -> pa.Table:
+    def _columns(
+        self,
+        runs: np.ndarray,
+        names: list[str],
+        measure: Callable[[str], np.ndarray],
+        coded: bool = False,
+    ) -> Iterator[tuple[str, pa.Array]]:
         grid, places = self.grid, self.grid.places(runs)
-        columns = {}
-        for key, levels in self._levels.items():
-            codes = grid.settings.column(key)[places.setting]
-            columns[key] = levels.take(pa.array(codes, mask=codes < 0))
-        columns |= {key: values.take(places.task) for key, values in self._data.items()}
-        folds = np.array([split.fold for split in grid.splits])[places.split]
-        columns |= {"seed": grid.seeds[places.seed], "fold": pa.array(folds, mask=folds < 0)}
-        for name, values in measures.items():
-            if name == "status":
+
+        def pick(values: pa.Array, codes: np.ndarray) -> pa.Array:
+            values = values.dictionary_encode() if coded else values
+            return values.take(pa.array(codes, mask=codes < 0))
+
+        for name in names:
+            if name in self._data:
+                yield name, pick(self._data[name], places.task)
+            elif name in self._levels:
+                yield name, pick(self._levels[name], grid.settings.column(name)[places.setting])
+            elif name == "seed":
+                yield name, pa.array(grid.seeds[places.seed])
+            elif name == "fold":
+                folds = np.array([split.fold for split in grid.splits])[places.split]
+                yield name, pa.array(folds, mask=folds < 0)
+            elif name == "status":
+                values = measure(name)
                 dropped = self._dropped[runs] & (values != STATUSES.index("diverged"))
                 codes = np.where(dropped, STATUSES.index("dropped"), values).astype(np.int8)
-                columns[name] = pa.array(STATUSES).take(codes)
+                yield name, pick(pa.array(STATUSES), codes)
             else:
-                column = pa.array(values, from_pandas=True)
-                whole = name == "step" or name in _COUNTS
-                columns[name] = column.cast(pa.int64(), safe=False) if whole else column
-        return pa.table(columns)
+                column = pa.array(measure(name), from_pandas=True)
+                yield name, column if name in self._reals else column.cast(pa.int64(), safe=False)
 
 
 def open_sweep(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Tables]:
@@ -159,28 +192,35 @@ def open_sweep(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Tables]:
     return manifest, Tables(finished, halving)
 
 
-def read_sweep(directory: str | os.PathLike[str]) -> SweepTables:
-    """Return the tables of the runs that have finished so far."""
-    manifest, tables = open_sweep(directory)
-    curves = pa.concat_tables(tables.curves(_READING_MEMORY))
-    return summarise(manifest, tables, tables.results(), curves)
-
-
 def summarise(
-    manifest: dict[str, Any], tables: Tables, results: pa.Table, curves: pa.Table | None
+    manifest: dict[str, Any],
+    tables: Tables,
+    results: pa.Table | pd.DataFrame,
+    curves: pd.DataFrame | None,
 ) -> SweepTables:
+    frame = results if isinstance(results, pd.DataFrame) else results.to_pandas()
+    spec = standalone(manifest["spec"], tables.finished.directory.spec_folder(manifest))
+    Terms.of(tables.grid)._replace(test_rows=source_of_test_rows(tables.grid, spec)).attach(frame)
     return SweepTables(
-        results.to_pandas(),
-        pd.DataFrame() if curves is None else curves.to_pandas(),
-        tables.learner_columns,
-        tables.data_columns,
+        frame,
+        pd.DataFrame() if curves is None else curves,
+        [key for key in tables.learner_columns if key in frame],
+        [key for key in tables.data_columns if key in frame],
         tables.n_planned,
-        len(tables.runs),
+        int(np.count_nonzero(tables.divisors)),
         manifest["spec"],
         manifest["versions"],
         manifest["notes"],
-        standalone(manifest["spec"], Path(manifest["spec_folder"])),
+        spec,
     )
+
+
+def _values(part: Bundle, names: list[str], points: np.ndarray) -> np.ndarray:
+    values, measures = np.full((len(names), len(points)), np.nan), part.header["measures"]
+    for row, name in enumerate(names):
+        if name in measures:
+            values[row] = part.arrays["points"][points, measures.index(name)]
+    return values
 
 
 def _column(values: list[Any]) -> pa.Array:

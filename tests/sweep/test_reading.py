@@ -1,0 +1,100 @@
+"""Selections from a directory, and the commands that answer from one."""
+
+import ast
+import graphlib
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import torchbudget.sweep.results
+from torchbudget.sweep import SweepError, SweepTables, best_settings, compare, read_sweep
+
+SAMPLERS = [
+    {"name": "ss", "threshold": [0.1, 1]},
+    {"name": "random-sampler", "rate": 0.3},
+]
+
+
+def test_tables_unpack_and_rebuild_as_in_the_first_release(sweep, spec):
+    sweep(spec)
+    tables = read_sweep("out")
+    results, curves, keys, data, planned, finished, text, versions, notes, stored = tables
+    rebuilt = SweepTables(
+        pd.read_parquet("out/results.parquet"),
+        *(curves, keys, data, planned, finished, text, versions, notes, stored),
+    )
+    pd.testing.assert_frame_equal(best_settings(rebuilt), best_settings(tables))
+    assert set(results["learner_version"]) == set(curves["learner_version"]) == {1}
+
+
+def test_a_selection_is_that_part_of_the_whole(sweep, spec):
+    sweep(spec | {"folds": 2})
+    whole = read_sweep("out")
+    for where, query in [
+        ({"learner": "aer", "k": [4, 6], "seed": range(2)}, "k == 4 and seed < 2"),
+        ({"k": None, "fold": None, "classes": [3, 5]}, "k != k and fold != fold"),
+        ({"reg": 0.1, "status": "ok", "classes": [[3, 5], [4, 9]]}, "reg == 0.1"),
+        ({"seed": 9}, "seed == 9"),
+    ]:
+        part = read_sweep("out", where=where)
+        for ours, theirs in zip(part[:2], whole[:2], strict=True):
+            wanted = theirs.query(query).reset_index(drop=True)
+            pd.testing.assert_frame_equal(ours, wanted, check_dtype=False)
+        assert part.n_finished == whole.n_finished
+
+    narrow = read_sweep("out", where={"learner": "aer"}, columns=["test_mse"])
+    names = ["learner", "k", "seed", "fold", "status", "test_mse"]
+    assert list(narrow.results) == names
+    assert list(narrow.curves) == [*names[:4], "step", *names[4:]]
+    assert narrow.curves["test_mse"].equals(whole.curves.query("learner == 'aer'")["test_mse"])
+    assert read_sweep("out", curves=False).curves.empty
+    with pytest.raises(SweepError, match="needs the column attributes_read"):
+        best_settings(narrow)
+    for selection in ({"where": {"kk": 2}}, {"columns": ["kk"]}):
+        with pytest.raises(SweepError, match=r"no column 'kk'\. Theirs are learner, k"):
+            read_sweep("out", **selection)
+
+
+def test_compare_gives_one_table_from_python_a_directory_and_a_file(sweep, spec, command):
+    sweep(spec | {"validation": 0.2, "curve": 8, "learners": SAMPLERS})
+    table = compare(read_sweep("out"))
+    assert table["threshold"].tolist() == [0.1, 1]
+    assert table["unlike_spending"].any()
+    assert table["difference"].notna().all()
+    pd.testing.assert_frame_equal(compare("out"), table, check_dtype=False)
+
+    code, out, _ = command("compare", "out")
+    assert code == 0
+    assert "share one test set, so an interval covers the seeds and not that set" in out
+    assert "Verdict\n- At threshold = 0.1, " in out
+    assert command("compare", "out", "--out", "t.csv")[0] == 0
+    pd.testing.assert_frame_equal(pd.read_csv("t.csv", na_filter=False), table, check_dtype=False)
+    assert command("compare", "out", "--format", "csv")[1] == Path("t.csv").read_text()
+    command("compare", "out", "--out", "t.tex")
+    assert Path("t.tex").read_text().startswith(r"\begin{tabular}")
+    assert command("compare", "out", "--out", "t.docx")[0] == 2
+    assert command("compare", "nowhere")[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("data", "note"),
+    [
+        ({"source": "tsybakov", "n_examples": 50}, ""),
+        ({"source": "digits", "classes": [3, 5], "test_fraction": 0.3}, "split one set of rows"),
+    ],
+)
+def test_the_note_on_test_rows_follows_the_data(sweep, data, note):
+    learners = [{"name": "random-sampler", "rate": 1}, {"name": "rls"}]
+    sweep({"seeds": 2, "validation": 0.2, "data": data, "learners": learners})
+    [found] = compare("out")["note"]
+    assert note in found
+    assert bool(found) == bool(note)
+
+
+def test_the_modules_that_read_results_import_no_circle():
+    package, imports = torchbudget.sweep.results, {}
+    for path in Path(package.__file__).parent.glob("*.py"):
+        nodes = (n for n in ast.walk(ast.parse(path.read_text())) if isinstance(n, ast.ImportFrom))
+        imports[f"{package.__name__}.{path.stem}"] = {node.module for node in nodes}
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) > len(imports)
