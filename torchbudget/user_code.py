@@ -125,7 +125,7 @@ def _reload_edited(wanted: str) -> None:
         return
     assert file is not None
     root = file.parents[wanted.count(".") + (file.name == "__init__.py")]
-    started, edited, others = psutil.Process().create_time(), set(), set()
+    started, edited, others = psutil.Process().create_time(), set[str](), set[str]()
     for name, module in list(sys.modules.items()):
         file = _file(module)
         if file and name != "__main__" and file.is_relative_to(root) and is_users(file):

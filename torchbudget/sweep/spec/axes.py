@@ -58,7 +58,8 @@ def from_range(
     else:
         # Each key has a stream of its own, so more samples or more keys leave its draws alone.
         bits = np.random.PCG64([_SEARCH_SALT, zlib.crc32(key.encode())]).random_raw(samples)
-        shares, margin = bits / 2.0**64, 0.5 if whole and (low >= 1 or "linear" in value) else 0.0
+        shares = np.asarray(bits) / 2.0**64
+        margin = 0.5 if whole and (low >= 1 or "linear" in value) else 0.0
     start, stop = low - margin, high + margin  # an end is then as likely as its neighbour
     if "log" in value:
         points = np.exp(math.log(start) * (1 - shares) + math.log(stop) * shares)

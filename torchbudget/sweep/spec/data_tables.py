@@ -89,7 +89,7 @@ def _takes_whole_numbers(name: str, key: str, place: str, names: Names) -> bool:
         return user_source.takes_whole_numbers(names.find(name, f"{place}.source")[0], key)
     if name in SOURCES and (field := SOURCES[name].model_fields.get(key)):
         try:
-            TypeAdapter(field.annotation).validate_python(1.5)
+            TypeAdapter[Any](field.annotation or Any).validate_python(1.5)
         except ValidationError as error:
             return any(fault["type"] == "int_from_float" for fault in error.errors())
     return False

@@ -117,7 +117,8 @@ def _check_columns(spec: Spec) -> None:
     columns = [*_TABLE_COLUMNS, *(f"{on}_{s}" for on in ("test", "validation") for s in scores)]
     owners = dict.fromkeys(columns, "the tables")
     parameters = {key: name for name, learner in spec.classes.items() for key in learner.roles}
-    of_data = {k: c["source"] for source, _ in spec.sources for c in [source.columns()] for k in c}
+    tasks = (source.columns() for source, _ in spec.sources)
+    of_data = {key: str(task["source"]) for task in tasks for key in task}
     for keys in (parameters, of_data):
         for key in sorted(keys.keys() & owners.keys()):
             raise SweepError(

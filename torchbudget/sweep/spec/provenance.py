@@ -34,11 +34,10 @@ class LearnerInfo:
     def stored(cls, name: str, record: dict[str, Any] | None) -> "LearnerInfo":
         """Format 1 has no record: it holds the library's own learners, at version 1."""
         if name in learner_classes():  # its keys of today, which stored settings are given too
-            version = record["version"] if record else 1
-            return replace(_built_in(learner_classes()[name]), version=version)
+            return replace(_built_in(name), version=record["version"] if record else 1)
         assert record is not None
         roles = {key: Role[role.upper()] for key, role in record["roles"].items()}
-        return cls(**record | {"roles": roles, "shared": tuple(record["shared"])})
+        return cls(record["family"], record["version"], record["code"], roles, (*record["shared"],))
 
     def record(self) -> dict[str, Any]:
         return {
@@ -64,4 +63,6 @@ class Metric:
         return {"name": self.name, "higher_is_better": self.higher_is_better, "code": self.code}
 
 
-_built_in = functools.cache(LearnerInfo.of)
+@functools.cache
+def _built_in(name: str) -> LearnerInfo:
+    return LearnerInfo.of(learner_classes()[name])

@@ -72,7 +72,7 @@ class UserSource(Source):
         classes = torch.cat([y] if y_test is None else [y, y_test]).unique()
         if len(classes) == 1 and classes[0] in (-1, 0, 1):
             classes = classes.new_tensor([classes[0] if classes[0] < 1 else -1, 1])
-        return _Outline(*x.shape, classes[: MAX_CLASSES + 1])
+        return _Outline(x.shape[0], x.shape[1], classes[: MAX_CLASSES + 1])
 
     def _task(self, for_samplers: bool) -> Task:
         """As for a table: two values are classes, and so for samplers are a few whole numbers."""
@@ -160,7 +160,7 @@ def from_tensors(name: str, parts: Any, keys: dict[str, Any], recalling: bool) -
         _TENSORS.pop((name, index), None)
         if index < len(parts) and hasattr(parts[index], "ndim"):
             _TENSORS[name, index] = parts[index]
-    if parts is None and recalling and {(name, 0), (name, 1)} <= _TENSORS.keys():
+    if parts is None and recalling and {(name, 0), (name, 1)} <= set(_TENSORS):
         parts = [_TENSORS.get((name, index)) for index in range(len(_PARTS))]
     if parts is None:
         raise DataError(f"a directory does not keep its {name}. Give them again, in a dict spec.")

@@ -218,9 +218,8 @@ class Finished:
         n_points = part.arrays["n_points"]
         last = part.arrays["points"][(n_points.cumsum() - 1)[new]]
         columns = dict(zip(part.header["measures"], last.T, strict=True))
-        for name, values in (
-            columns | {"n_points": n_points[new], "learner_version": version}
-        ).items():
+        columns |= {"n_points": n_points[new], "learner_version": np.array(version)}
+        for name, values in columns.items():
             if (divisor, name) not in self._last:
                 self._last[divisor, name] = np.full(len(self.grid), np.nan)
             self._last[divisor, name][runs[new]] = values
