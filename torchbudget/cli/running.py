@@ -87,7 +87,9 @@ def reproduce(
     options: dict[str, Any] = {"device": device, "threads": threads, "memory": memory}
     options |= {"backend": backend, "shard": shard, "recompute": recompute}
     if dry_run:
-        for folder, spec in experiments.sweeps(name, out, quick).items():
+        if not (sweeps := experiments.sweeps(name, out, quick)):
+            print(f"{name} has no sweeps, so there is nothing to estimate.")
+        for folder, spec in sweeps.items():
             print(estimate.dry_run(Sweep(spec, folder, **options)), end="\n\n")
         return
     page = experiments.reproduce(name, out, quick, progress=progress, **options)

@@ -11,7 +11,6 @@ from torchbudget.data.source import Generator
 from torchbudget.description import Role, coefficients, describe
 from torchbudget.labels import OneVsRest
 from torchbudget.learner import Learner
-from torchbudget.registry import learner_classes
 from torchbudget.sweep.running.loading import Loader
 from torchbudget.sweep.running.scores import holdout_scores, regret
 from torchbudget.sweep.running.streams import (
@@ -27,10 +26,6 @@ from torchbudget.sweep.storage.directory import STATUSES
 
 _FIRST_POINT = 10
 _WIDEST_CURVE = 1000  # the last point over the first
-
-
-def is_sampler(name: str) -> bool:
-    return describe(learner_classes()[name]).family == "labels"
 
 
 def build(
