@@ -140,9 +140,12 @@ def _reload_edited(wanted: str) -> None:
             for key in [key for key in vars(module) if not key.startswith("__")]:
                 if not isinstance(vars(module)[key], ModuleType):
                     delattr(module, key)
-            _SOURCES[name] = b""
-            exec(compile(text, str(file), "exec"), vars(module))
             _SOURCES[name] = text
+            try:
+                exec(compile(text, str(file), "exec"), vars(module))
+            except BaseException:
+                _SOURCES[name] = b""  # half run, so to be run again
+                raise
 
 
 def _imported(name: str) -> Any:

@@ -136,13 +136,14 @@ def from_function(name: str, function: Any, code: str, keys: dict[str, Any]) -> 
         if key not in named and not takes_any:
             known = [key for key in (*named, *_OPTIONS) if key != "seed"]
             raise DataError(f"{name} takes no {key}. {choices(key, known)}")
-        if not isinstance(value, str | int | float | list):
+        if not isinstance(value, str | int | float | list) or value != value:
             raise DataError(f"{key} = {shown(value)}: must be a word, a number or a list.")
     defaults = {}
     for key, parameter in named.items():
-        if isinstance(parameter.default, str | int | float) and key != "seed":
-            defaults[key] = parameter.default
-        elif parameter.default is parameter.empty and key not in (*keys, "seed"):
+        default = parameter.default
+        if isinstance(default, str | int | float) and default == default and key != "seed":
+            defaults[key] = default
+        elif default is parameter.empty and key not in (*keys, "seed"):
             raise DataError(f"{name} takes {key}, which is missing.")
     return UserSource(
         source=name,
