@@ -37,6 +37,7 @@ class Column:
     unit: str = ""
     day_first: bool | None = None
     length: int = 1  # of each list
+    had_gaps: bool = False  # in training
 
     @property
     def feature_names(self) -> list[str]:

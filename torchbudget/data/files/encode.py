@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from torchbudget.data.disk import FileStamp, check_room
 from torchbudget.data.files.columns import Column, Values
@@ -32,6 +33,7 @@ class Encoded:
     usable: np.ndarray | None = None  # the rows' positions in the file, if any were left out
     names: list[str] = field(default_factory=list)  # of all the file's columns
     has_header: bool = False
+    has_flag_target: bool = False  # stored as true and false, and read as 1 and 0
     libsvm: Any = None  # [rows, features], an array or SciPy CSR
     first_column: int = 0  # of a LIBSVM file's numbering
 
@@ -150,7 +152,9 @@ def _from_tables(tables: Sequence[Table], keys: ReadingKeys, findings: Findings)
     notes = [*findings.notes, *map(str, findings.advice)]
     for table in tables:
         notes = [note.replace(str(table.path), Path(table.path).name) for note in notes]
-    return Encoded(features, target, is_test, tuple(notes), usable, train.names, train.has_header)
+    has_flags = train.columns[index].type == pa.bool_()
+    about = (train.names, train.has_header, has_flags)
+    return Encoded(features, target, is_test, tuple(notes), usable, *about)
 
 
 def _usable_rows(

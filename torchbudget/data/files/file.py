@@ -1,5 +1,6 @@
 """The user's own table: CSV and its kin, Excel, Parquet, ARFF, NPZ or LIBSVM."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
@@ -18,6 +19,7 @@ from torchbudget.inputs import as_tensor
 
 if TYPE_CHECKING:
     from torchbudget.data.files.encode import Encoded
+    from torchbudget.data.files.preparation import Preparation
 
 SCALING_NOTE = (
     "The table was scaled with the help of fully read rows, "
@@ -87,6 +89,31 @@ class File(ReadingKeys, Source):
             names + ("(constant)",) * (scaling.constant and bool(names)),
             table.notes + target.notes + (SCALING_NOTE,) * peeks,
         )
+
+    def task_and_classes(self, for_samplers: bool) -> tuple[Task, tuple[str, ...]]:
+        table = self._encoded()
+        target = make_target(table.target, table.is_test, self.task, self.positive, for_samplers)
+        if table.has_flag_target and target.class_names:
+            return target.task, tuple(str(name == "1") for name in target.class_names)
+        return target.task, target.class_names
+
+    def preparation(self, seed: int, for_samplers: bool) -> "Preparation":
+        """Return what does to later rows what ``load`` does to this seed's test rows."""
+        from torchbudget.data.files.preparation import Preparation
+        from torchbudget.data.files.raw_rows import Schema
+
+        table = self._encoded()
+        train = table.x(self._split(seed)[0])
+        width = train.shape[1]
+        scaling = self._fitted(train, for_samplers, range(width) if table.features else ())[0]
+        if not table.features:
+            is_sparse = not isinstance(train, np.ndarray)
+            return Preparation(width, scaling, first_column=table.first_column, is_sparse=is_sparse)
+        columns = tuple(replace(v.column, had_gaps=v.has_gaps) for v in table.features)
+        used = tuple(column.name for column in columns)
+        schema = Schema(tuple(table.names), used, table.target.column.name, table.has_header)
+        keys = self._reading_keys().model_dump(mode="json", exclude_defaults=True)
+        return Preparation(width, scaling, schema, columns, keys)
 
     def _split(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
         return split_rows(

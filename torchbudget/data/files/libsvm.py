@@ -21,11 +21,15 @@ def looks_like_libsvm(lines: Iterable[str]) -> bool:
 
 
 def read_libsvm(
-    paths: Sequence[Path], *, multilabel: bool = False, encoding: str | None = None
+    paths: Sequence[Path],
+    *,
+    multilabel: bool = False,
+    encoding: str | None = None,
+    first: int | None = None,
 ) -> tuple[Any, list[Any], list[int], int]:
     """Return the files' rows as one CSR matrix, their labels, each file's length and a column.
 
-    The files share one numbering. Its first column is 0 if any of them uses that, and else 1.
+    The files share one numbering. By default it starts at 0 if any of them uses 0, and else at 1.
     """
     from scipy import sparse
 
@@ -34,7 +38,7 @@ def read_libsvm(
     for x, _ in parts:
         x.resize(x.shape[0], width)
     x = sparse.vstack([x for x, _ in parts], format="csr")
-    first = int(x.nnz and x.indices.min() > 0)
+    first = int(x.nnz and x.indices.min() > 0) if first is None else first
     labels = [label for _, labels in parts for label in labels]
     return x[:, 1:] if first else x, labels, [len(y) for _, y in parts], first
 

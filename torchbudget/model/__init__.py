@@ -1,0 +1,42 @@
+"""A sweep's run with its preparation, which predicts raw rows and saves to one file."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torchbudget.errors import UsageError
+from torchbudget.model.from_sweep import model_of_sweep
+from torchbudget.model.model import Model, read_model
+from torchbudget.sweep.spec.parsing import SpecLike
+
+
+def load_model(
+    path: str | os.PathLike[str],
+    run: int | Mapping[str, Any] | None = None,
+    /,
+    *,
+    spec: SpecLike | None = None,
+    **columns: Any,
+) -> Model:
+    """Return a model for raw rows, from a sweep's directory or from a file that it was saved to.
+
+    It is the best setting, by validation score over all learners and budgets, at the first seed.
+
+    Args:
+        run: A row of the results, or its position, to take instead. Or narrow the choice by
+            keywords, such as ``learner="ss", rate=0.1`` or ``seed=3``.
+        spec: The spec to find the data by, if that has moved apart from the sweep.
+    """
+    path = Path(path).expanduser()
+    if path.is_dir():
+        return model_of_sweep(path, run, spec, columns)
+    if not path.exists():
+        raise UsageError(
+            f"{path} is neither a sweep's directory nor a saved model: it is not there."
+        )
+    if run is not None or spec is not None or columns:
+        raise UsageError(
+            f"{path} holds one model. Only in a sweep's directory can a run be chosen."
+        )
+    return read_model(path)
