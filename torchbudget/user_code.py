@@ -76,11 +76,11 @@ def beside(folder: Path | None) -> Iterator[None]:
         for entry in first:
             sys.path.remove(entry)
         for name, module in list(sys.modules.items()):
-            if before.get(name) is not module and is_users(file := _file(module)):
+            if before.get(name) is not module and (file := _users_file(module)):
                 _SOURCES[name] = _text(file)
 
 
-def is_users(file: str | Path | None) -> bool:
+def is_users(file: str | None) -> bool:
     """Return whether a file is neither Python's, nor an installed package's, nor ours."""
     return bool(file) and not str(file).startswith(_library_folders())
 
@@ -111,7 +111,7 @@ def _drop_namesakes(wanted: str, folder: Path | None) -> None:
     for top in {name.partition(".")[0] for name in (wanted, *_SOURCES)} & sys.modules.keys():
         own = PathFinder.find_spec(top, [str(folder)]) if folder and top != "__main__" else None
         file = _file(sys.modules[top])
-        if not (own and own.origin) or (file and file.resolve() == Path(own.origin).resolve()):
+        if not (own and own.origin) or (file and Path(file).resolve() == Path(own.origin).resolve()):
             continue
         if not is_users(file):
             raise UserCodeError(f"{own.origin} has the name of an installed module. Rename it.")
@@ -121,21 +121,19 @@ def _drop_namesakes(wanted: str, folder: Path | None) -> None:
 
 def _reload_edited(wanted: str) -> None:
     """If a module or one beside it was edited, run them again, those that others import first."""
-    if wanted == "__main__" or not is_users(file := _file(sys.modules.get(wanted))):
+    if wanted == "__main__" or not (file := _users_file(sys.modules.get(wanted))):
         return
-    assert file is not None
     root = file.parents[wanted.count(".") + (file.name == "__init__.py")]
     started, edited, others = psutil.Process().create_time(), set[str](), set[str]()
     for name, module in list(sys.modules.items()):
-        file = _file(module)
-        if file and name != "__main__" and file.is_relative_to(root) and is_users(file):
+        if (file := _users_file(module)) and name != "__main__" and file.is_relative_to(root):
             if name in _SOURCES:
                 (others if _text(file) == _SOURCES[name] else edited).add(name)
             elif file.exists() and file.stat().st_mtime > started:  # its importer left no record
                 edited.add(name)
     for name in [name for name in sys.modules if edited and name in {*edited, *others, wanted}]:
         module = sys.modules[name]
-        if text := _text(file := _file(module)):
+        if text := _text(file := _users_file(module)):
             # In place, so that the user's own `import` stands for the new code too.
             for key in [key for key in vars(module) if not key.startswith("__")]:
                 if not isinstance(vars(module)[key], ModuleType):
@@ -156,9 +154,12 @@ def _imported(name: str) -> Any:
     return found
 
 
-def _file(module: Any) -> Path | None:
-    file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
-    return Path(file) if isinstance(file, str) and file.endswith(".py") else None
+def _file(module: Any) -> str:
+    return str(vars(module).get("__file__") or "") if isinstance(module, ModuleType) else ""
+
+
+def _users_file(module: Any) -> Path | None:
+    return Path(file) if (file := _file(module)).endswith(".py") and is_users(file) else None
 
 
 def _text(file: Path | None) -> bytes:

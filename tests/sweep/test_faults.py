@@ -74,6 +74,7 @@ def test_six_runs_survive_a_fault_in_the_third(sweep, spec, interrupt, work_done
     assert work_done() == [2, 4]
 
 
+@pytest.mark.long
 def test_real_kills_at_random_moments():
     program = Path(__file__).with_name("killing.py")
     done = subprocess.run([sys.executable, program, "5"], capture_output=True, text=True)

@@ -77,6 +77,7 @@ def test_two_nodes_share_the_work(sweep, files, work_done):
     assert output.count("Best settings") == 1
 
 
+@pytest.mark.long
 def test_a_dead_worker_is_restarted_from_its_checkpoint(sweep, files, work_done):
     sweep(SPEC, "alone")
     torchrun("die", "--nproc-per-node=2 --max-restarts=1")
@@ -102,6 +103,7 @@ def test_shards_of_a_halving_sweep_need_not_run_at_the_same_time(sweep, files):
     assert files() == files("alone")
 
 
+@pytest.mark.long
 def test_the_slurm_script_runs_its_shard(work_done):
     Path("spec.toml").write_text(read_spec(SPEC).text)
     task = {"ARRAY_TASK_ID": 2, "ARRAY_TASK_MIN": 1, "ARRAY_TASK_COUNT": 3}

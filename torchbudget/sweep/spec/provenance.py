@@ -33,8 +33,8 @@ class LearnerInfo:
     @classmethod
     def stored(cls, name: str, record: dict[str, Any] | None) -> "LearnerInfo":
         """Format 1 has no record: it holds the library's own learners, at version 1."""
-        if name in learner_classes():  # its keys of today, which stored settings are given too
-            return replace(_built_in(name), version=record["version"] if record else 1)
+        if ours := _built_in(name):  # its keys of today, which stored settings are given too
+            return replace(ours, version=record["version"] if record else 1)
         assert record is not None
         roles = {key: Role[role.upper()] for key, role in record["roles"].items()}
         return cls(record["family"], record["version"], record["code"], roles, (*record["shared"],))
@@ -64,5 +64,5 @@ class Metric:
 
 
 @functools.cache
-def _built_in(name: str) -> LearnerInfo:
-    return LearnerInfo.of(learner_classes()[name])
+def _built_in(name: str) -> LearnerInfo | None:
+    return LearnerInfo.of(cls) if (cls := learner_classes().get(name)) else None
