@@ -79,6 +79,7 @@ def test_keys_that_a_later_release_adds_leave_runs_as_they_were(
     assert work_done() == [12]
 
     monkeypatch.setattr(settings, "keys_of", later)
+    monkeypatch.setattr(grids, "__version__", "9.0")
     stored = grids.Grid.stored(read_bundle(path)).settings
     axes = {key: [value] for key, value in stored.row(0).items()}
     assert axes["momentum"] == [0.5]

@@ -15,7 +15,8 @@ from sklearn import metrics as oracle
 
 import torchbudget as tb
 from torchbudget import user_code
-from torchbudget.sweep import SweepError, read_sweep
+from torchbudget.sweep import SweepError, load_run, read_sweep
+from torchbudget.sweep.results.status import status_text
 from torchbudget.sweep.running.metrics import measured
 from torchbudget.sweep.running.streams import permutation
 from torchbudget.sweep.spec.code_digest import digest
@@ -155,6 +156,39 @@ def test_a_module_that_the_user_imported_is_run_again_once_edited(monkeypatch):
     edit("mine.py", "return 2 *", "return 3 *")
     assert user_code.resolve("mine:gap") is mine.gap
     assert mine.gap(torch.ones(1, 1), torch.ones(1)) == 3
+
+
+def test_reading_imports_nothing(sweep):
+    sweep(write())
+    assert type(load_run("out", 0)).__name__ == "Band"
+    forget_modules()
+    Path("project/mine.py").write_text("open('imported', 'w')")
+    assert read_sweep("out").n_finished == 12
+    assert "12 of 12" in status_text("out")
+    with pytest.raises(SweepError, match="Import mine first"):
+        load_run("out", 0)
+    assert not Path("imported").exists()
+
+
+def test_a_dict_takes_classes_functions_and_tensors(sweep, work_done):
+    class Wary(tb.SS):
+        pass
+
+    def spread(outputs, y):
+        return outputs.numpy().std(0)
+
+    data = tensors()
+    spec = {"metrics": [spread], "data": data, "learners": [{"name": Wary}, {"name": tb.SS}]}
+    results = sweep(spec)
+    assert sorted(results["learner"]) == sorted([f"{__name__}:Wary", "ss"])
+    assert results["test_spread"].nunique() == 1
+    replayed = load_run("out", learner="ss")
+    assert results["test_spread"][0] == pytest.approx(spread(replayed(data[2]), None).item())
+    sweep(spec | {"data": {"source": tuple(part.numpy() for part in data)}})
+    assert work_done() == [2]
+    data[0][5, 0] += 10
+    assert not sweep(spec).equals(results)
+    assert work_done() == [2, 2]
 
 
 def test_sources_of_one_name_stay_apart_and_seeds_may_differ_in_length(sweep):

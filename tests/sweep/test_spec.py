@@ -7,9 +7,9 @@ import pytest
 
 from torchbudget.registry import learner_classes
 from torchbudget.sweep import SweepError, read_sweep
-from torchbudget.sweep.running.machine import parse_size
 from torchbudget.sweep.spec.grid import expand
 from torchbudget.sweep.spec.parsing import EXAMPLES, read_spec
+from torchbudget.sweep.units import parse_size
 
 DIGITS = '[data]\nsource = "digits"\nclasses = [3, 5]\n'
 AER = '[[learners]]\nname = "aer"\n'

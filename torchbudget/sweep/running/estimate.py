@@ -3,11 +3,11 @@
 import numpy as np
 
 from torchbudget.sweep.results.halving import outcomes, rounds
-from torchbudget.sweep.running.machine import duration_text, size_text
 from torchbudget.sweep.running.plan import cut
 from torchbudget.sweep.running.run import Sweep
 from torchbudget.sweep.running.sizing import alike
 from torchbudget.sweep.running.trial import expected_seconds, faster_devices, placement_text
+from torchbudget.sweep.units import duration_text, size_text
 
 # Parts take 8 bytes for each of about ten measures, and the tables about half as much again.
 _DISK_BYTES_A_POINT = 110

@@ -15,13 +15,12 @@ from torchbudget.engines.engine import BACKENDS
 from torchbudget.memory import free_bytes
 from torchbudget.sweep.errors import SweepError
 from torchbudget.sweep.running import workers
+from torchbudget.sweep.units import LEAST_MEMORY, parse_size
+from torchbudget.sweep.units import duration_text as duration_text
 
 MOST_THREADS = 1024
-LEAST_MEMORY = 10**6
 _CUDA_LANES = 256  # about how many threads of a CPU a card is worth
 _UNSTATED = (None, "auto")
-_UNITS = {"": 1} | {unit: 1000**power for power, unit in enumerate("KMGT", 1)}
-_UNITS |= {f"{unit}I": 1024**power for power, unit in enumerate("KMGT", 1)}
 
 
 class Machine(NamedTuple):
@@ -126,21 +125,3 @@ def _share(device: torch.device, n_sharing: int) -> int:
 def _usable(free: int) -> int:
     """A power of two, so that small changes in what is free leave the batches as they were."""
     return 2 ** ((free * 3 // 4).bit_length() - 1)
-
-
-def parse_size(size: int | str) -> int:
-    match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) *([KMGT]I?|)B?", str(size).strip().upper())
-    if not match or (n_bytes := int(float(match[1]) * _UNITS[match[2]])) < LEAST_MEMORY:
-        raise SweepError(f"memory = {size!r}: must be 1MB or more, written like 512MB or 2GB.")
-    return n_bytes
-
-
-def size_text(n_bytes: float) -> str:
-    unit = next((unit for unit in "TGM" if n_bytes >= _UNITS[unit]), "K")
-    return f"{n_bytes / _UNITS[unit]:,.1f} {unit}B"
-
-
-def duration_text(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"

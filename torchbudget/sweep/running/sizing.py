@@ -17,13 +17,14 @@ from torchbudget.settings import SettingError
 from torchbudget.sweep.errors import SweepError
 from torchbudget.sweep.running.batch import build, curve_steps, inner
 from torchbudget.sweep.running.loading import Loader
-from torchbudget.sweep.running.machine import Machine, size_text
+from torchbudget.sweep.running.machine import Machine
 from torchbudget.sweep.running.streams import Shape, held_out
 from torchbudget.sweep.spec.grid import Grid, Places
 from torchbudget.sweep.spec.metrics import NEED_CLASSES
 from torchbudget.sweep.spec.parsing import Spec
 from torchbudget.sweep.spec.settings import Settings
 from torchbudget.sweep.spec.writing import shown
+from torchbudget.sweep.units import size_text
 
 _BATCH_SECONDS = 1.0
 _BLOCK_SECONDS = 0.5

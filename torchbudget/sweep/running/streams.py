@@ -9,7 +9,6 @@ from torch import Tensor
 
 from torchbudget.data.source import DataError, Dataset, Generator, Source, Task
 from torchbudget.inputs import csr_tensor
-from torchbudget.sweep.running.loading import Loader as Loader
 from torchbudget.sweep.running.loading import n_bytes
 from torchbudget.sweep.spec.grid import Split
 from torchbudget.sweep.spec.user_source import UserSource

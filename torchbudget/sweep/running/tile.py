@@ -12,12 +12,12 @@ from torchbudget.learner import PaidValueError
 from torchbudget.sweep.errors import SweepError
 from torchbudget.sweep.running.batch import Batch, saved_runs, within
 from torchbudget.sweep.running.loading import Loader
-from torchbudget.sweep.running.machine import size_text
 from torchbudget.sweep.running.plan import Tile
 from torchbudget.sweep.running.signals import HeldSignals
 from torchbudget.sweep.running.sizing import SAVED_BYTES_A_SECOND, Sizer
 from torchbudget.sweep.storage.directory import Directory, log
 from torchbudget.sweep.storage.files import Bundle
+from torchbudget.sweep.units import size_text
 
 CHECKPOINT_SECONDS = 1.5
 _WORK_TO_SAVING = 20  # a large state is saved less often

@@ -8,6 +8,7 @@ import numpy as np
 
 from torchbudget.settings import Domain
 from torchbudget.sweep.errors import SweepError
+from torchbudget.sweep.spec.settings import Draws
 from torchbudget.sweep.spec.writing import shown
 
 MAX_VALUES = 100_000
@@ -16,22 +17,12 @@ _SEARCH_SALT = 0x736561726368
 _DIGITS = 12  # so that 0.1 is the same value in every spread, on every machine
 
 
-class Draws(list[Any]):
-    """A key's value in each sample. The drawn keys of a table go together, and are not crossed."""
-
-
 def axis(value: Any, takes_list: bool, place: str) -> list[Any]:
     if not isinstance(value, list) or (takes_list and not any(isinstance(v, list) for v in value)):
         return [value]
     if not value:
         raise SweepError(f"{place} = []: an axis needs at least one value.")
     return value
-
-
-def size(axes: dict[str, list[Any]]) -> int:
-    drawn = [len(values) for values in axes.values() if isinstance(values, Draws)]
-    crossed = [len(values) for values in axes.values() if not isinstance(values, Draws)]
-    return math.prod(crossed + drawn[:1])
 
 
 def is_range(value: Any) -> bool:

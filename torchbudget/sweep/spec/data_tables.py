@@ -16,13 +16,14 @@ from torchbudget.sweep.errors import SweepError
 from torchbudget.sweep.spec import user_source
 from torchbudget.sweep.spec.axes import axis, from_range, is_range
 from torchbudget.sweep.spec.names import Names
-from torchbudget.sweep.spec.writing import TENSORS, choices, first_fault, shown
+from torchbudget.sweep.spec.provenance import is_users_source
+from torchbudget.sweep.spec.writing import choices, first_fault, shown
 
 
 def data_axes(table: dict[str, Any], place: str, names: Names) -> dict[str, list[Any]]:
     sources = axis(table.get("source"), False, f"{place}.source")
     for name in sources:
-        if not isinstance(name, str) or not (name in SOURCES or _is_users(name)):
+        if not isinstance(name, str) or not (name in SOURCES or is_users_source(name)):
             found = f" = {shown(name)}: no such source" if "source" in table else " is missing"
             advice = f'{choices(name, SOURCES)} Your own is "module:name".'
             raise SweepError(f"{place}.source{found}. {advice}")
@@ -43,7 +44,7 @@ def sources_of(
     """Yield the source at each point of the axes, with those of its paths that are an axis."""
     for values in itertools.product(*axes.values()):
         keys = dict(zip(axes, values, strict=True))
-        if _is_users(keys["source"]):
+        if is_users_source(keys["source"]):
             yield _users_source(keys, place, names), {}
             continue
         cls = SOURCES[keys["source"]]
@@ -68,10 +69,6 @@ def finds_its_data(text: str, folder: Path) -> bool:
     entries = _path_entries(tomllib.loads(text))
     paths = (path for table, key in entries for path in axis(table[key], False, key))
     return all(_resolved(path, folder).exists() for path in paths)
-
-
-def _is_users(name: str) -> bool:
-    return ":" in name or name.partition("_")[0] == TENSORS
 
 
 def _users_source(keys: dict[str, Any], place: str, names: Names) -> Source:

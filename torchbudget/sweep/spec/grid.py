@@ -8,17 +8,20 @@ import functools
 import hashlib
 import math
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from torchbudget.data import SOURCES
-from torchbudget.data.source import DataError, Source
+from torchbudget import __version__
+from torchbudget.errors import UsageError
 from torchbudget.sweep.errors import SweepError
-from torchbudget.sweep.spec.parsing import Spec
-from torchbudget.sweep.spec.provenance import LearnerInfo, Metric
+from torchbudget.sweep.spec.provenance import LearnerInfo, Metric, is_users_source
 from torchbudget.sweep.spec.settings import Settings, rank
 from torchbudget.sweep.storage.files import Bundle
+
+if TYPE_CHECKING:
+    from torchbudget.data.source import Source
+    from torchbudget.sweep.spec.parsing import Spec
 
 HALVING_RULE = 2  # that of a new directory; one that was begun in format 1 keeps rule 1
 
@@ -31,7 +34,7 @@ class Task(NamedTuple):
     @property
     def is_users(self) -> bool:
         """Whether the rows come from a user's function or tensors."""
-        return self.columns["source"] not in SOURCES
+        return is_users_source(self.columns["source"])
 
 
 class Split(NamedTuple):
@@ -64,19 +67,27 @@ class Grid:
     halving_rule: int = HALVING_RULE
 
     @classmethod
-    def stored(cls, bundle: Bundle) -> Self:
+    def stored(cls, bundle: Bundle, updated: bool = False) -> Self:
+        """Keys that are newer than a file get their defaults, and finding those imports torch.
+
+        So that is skipped for a file of this release, unless ``updated`` asks for it.
+        """
         header, arrays = bundle
+        is_current = header.get("release") == __version__ and not updated
         learners, rank_by = header.get("learners", {}), header.get("rank_by")
         return cls(
-            Settings.stored(header["levels"], arrays["settings"]),
+            Settings.stored(header["levels"], arrays["settings"], is_current),
             [
-                Task(**task | {"columns": _with_defaults(task["columns"])})
+                Task(**task if is_current else task | {"columns": _with_defaults(task["columns"])})
                 for task in header["tasks"]
             ],
             arrays["seeds"],
             [Split(**split) for split in header["splits"]],
             header["curve"],
-            {n: LearnerInfo.stored(n, learners.get(n)) for n in header["levels"]["learner"]},
+            {
+                n: LearnerInfo.stored(n, learners.get(n), is_current)
+                for n in header["levels"]["learner"]
+            },
             tuple(Metric(**metric) for metric in header.get("metrics", ())),
             Metric(**rank_by) if rank_by else None,
             header.get("halving_rule", 1),
@@ -113,6 +124,7 @@ class Grid:
 
     def bundle(self) -> Bundle:
         header = {
+            "release": __version__,
             "levels": self.settings.levels,
             "tasks": [task._asdict() for task in self.tasks],
             "splits": [split._asdict() for split in self.splits],
@@ -148,7 +160,7 @@ class Grid:
 
         It lacks those that other code of the user's made, or that miss one of its metrics.
         """
-        other = Grid.stored(described)
+        other = Grid.stored(described, updated=any(info.cls for info in self.learners.values()))
         seed = np.searchsorted(self.seeds, other.seeds).clip(max=len(self.seeds) - 1)
         positions = (
             self.settings.find(other.settings),
@@ -191,7 +203,7 @@ class Grid:
         return found
 
 
-def expand(spec: Spec) -> tuple[Grid, list[Source]]:
+def expand(spec: "Spec") -> tuple[Grid, list["Source"]]:
     """Return a spec's grid, and the source of each of its tasks."""
     found = {}
     for shorthand, paths in spec.sources:
@@ -203,7 +215,7 @@ def expand(spec: Spec) -> tuple[Grid, list[Source]]:
                 key = (task.columns["source"], *map(rank, values), rank(fingerprint))
                 key += tuple(map(rank, task.columns))
                 found[key] = task, source
-        except DataError as error:
+        except UsageError as error:
             raise spec.error("data", str(error)) from error.__cause__
     spec.check_size(len(found))
     tasks, sources = zip(*(found[key] for key in sorted(found)), strict=True)
@@ -235,4 +247,6 @@ def _with_defaults(columns: dict[str, Any]) -> dict[str, Any]:
 
 @functools.cache
 def _defaults(source: str) -> dict[str, Any]:
+    from torchbudget.data import SOURCES
+
     return SOURCES[source].model_construct().columns() if source in SOURCES else {}

@@ -7,9 +7,10 @@ from torchbudget.learner import Learner
 from torchbudget.registry import learner_classes
 from torchbudget.settings import COUNT, Domain, SettingError
 from torchbudget.sweep.errors import SweepError
-from torchbudget.sweep.spec.axes import MAX_VALUES, Draws, axis, from_range, is_count, is_range
+from torchbudget.sweep.spec.axes import MAX_VALUES, axis, from_range, is_count, is_range
 from torchbudget.sweep.spec.names import Names
 from torchbudget.sweep.spec.provenance import LearnerInfo
+from torchbudget.sweep.spec.settings import Draws
 from torchbudget.sweep.spec.writing import NONE, choices, shown
 
 _ELSEWHERE = {"n_examples": "Set it under [data].", "seed": "Set `seeds` at the top."}

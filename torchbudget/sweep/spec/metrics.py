@@ -1,35 +1,24 @@
-"""The metrics that a spec names, and the one that it ranks by."""
-
-from collections.abc import Mapping
-from typing import Any
+"""The metrics that a spec names."""
 
 from torchbudget.sweep.errors import SweepError
 from torchbudget.sweep.spec.names import Names
 from torchbudget.sweep.spec.options import Options
 from torchbudget.sweep.spec.provenance import Metric
+from torchbudget.sweep.spec.rank_by import HIGHER_IS_BETTER, column_of, full_name, listed
+from torchbudget.sweep.spec.rank_by import ranked_metric as ranked_metric
 from torchbudget.sweep.spec.writing import choices, shown
 
 ALWAYS_SCORED = ("mse", "error")
 OPTIONAL = ("auc", "f1", "balanced_error", "mae")
 NEED_CLASSES = ("error", "auc", "f1", "balanced_error")
-_HIGHER_IS_BETTER = ("auc", "f1")
-
-
-def ranked_metric(spec: Mapping[str, Any]) -> Metric | None:
-    """Return the name and direction of a spec's ``rank_by``. This imports nothing."""
-    if not (rank_by := spec.get("rank_by")):
-        return None
-    name = _full_name(rank_by, _listed(spec.get("metrics")))
-    higher = not rank_by.startswith("-") if ":" in name else name in _HIGHER_IS_BETTER
-    return Metric(_column(name), higher)
 
 
 def metrics_of(options: Options, spec_name: str, names: Names) -> tuple[Metric, ...]:
     """Return the metrics to score beside the usual two. That of ``rank_by`` is among them."""
-    places = dict.fromkeys(_listed(options.metrics), f"{spec_name}: metrics")
+    places = dict.fromkeys(listed(options.metrics), f"{spec_name}: metrics")
     ranked = ranked_metric(dict(options))
     if options.rank_by and ranked:
-        name = _full_name(options.rank_by, list(places))
+        name = full_name(options.rank_by, list(places))
         places.setdefault(name, f"{spec_name}: rank_by")
         if options.rank_by.startswith("-") and ranked.higher_is_better:
             raise SweepError(
@@ -38,11 +27,11 @@ def metrics_of(options: Options, spec_name: str, names: Names) -> tuple[Metric, 
             )
     metrics: dict[str, Metric] = {}
     for name, place in places.items():
-        column, fault = _column(name), None
+        column, fault = column_of(name), None
         if name.startswith("-"):
             fault = 'a leading "-" belongs in rank_by.'
         elif ":" not in name and name not in (*ALWAYS_SCORED, *OPTIONAL):
-            known = [*OPTIONAL, *ALWAYS_SCORED, *(_column(n) for n in places if ":" in n)]
+            known = [*OPTIONAL, *ALWAYS_SCORED, *(column_of(n) for n in places if ":" in n)]
             fault = f'no such metric. {choices(column, known)} Your own is "module:name".'
         elif column in metrics or (":" in name and column in ALWAYS_SCORED):
             fault = f"another metric has the column test_{column}. Rename yours."
@@ -51,22 +40,7 @@ def metrics_of(options: Options, spec_name: str, names: Names) -> tuple[Metric, 
             higher = ranked.higher_is_better if ranked and ranked.name == column else True
             metrics[column] = Metric(column, higher, code, function)
         elif name in OPTIONAL:
-            metrics[column] = Metric(column, name in _HIGHER_IS_BETTER)
+            metrics[column] = Metric(column, name in HIGHER_IS_BETTER)
         if fault:
             raise SweepError(f"{place} = {shown(name)}: {fault}")
     return tuple(metrics.values())
-
-
-def _listed(metrics: Any) -> list[str]:
-    return [metrics] if isinstance(metrics, str) else list(metrics or ())
-
-
-def _full_name(rank_by: str, listed: list[str]) -> str:
-    """Return "mine:gap" for "-mine:gap", and for "gap" or "validation_gap" if it is listed."""
-    name = rank_by.removeprefix("-")
-    by_column = {_column(full): full for full in listed}
-    return by_column.get(name) or by_column.get(name := name.removeprefix("validation_"), name)
-
-
-def _column(name: str) -> str:
-    return name.rpartition(":")[2].rpartition(".")[2]

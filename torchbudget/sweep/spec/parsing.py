@@ -12,13 +12,14 @@ from pydantic import ValidationError
 from torchbudget.data.source import Source
 from torchbudget.settings import MAX_RUNS
 from torchbudget.sweep.errors import SweepError
-from torchbudget.sweep.spec.axes import size
 from torchbudget.sweep.spec.data_tables import data_axes, sources_of, standalone
 from torchbudget.sweep.spec.learner_tables import find_learner, learner_axes
-from torchbudget.sweep.spec.metrics import metrics_of, ranked_metric
+from torchbudget.sweep.spec.metrics import metrics_of
 from torchbudget.sweep.spec.names import Names
 from torchbudget.sweep.spec.options import Halving, Options
 from torchbudget.sweep.spec.provenance import LearnerInfo, Metric
+from torchbudget.sweep.spec.rank_by import ranked_metric
+from torchbudget.sweep.spec.settings import size
 from torchbudget.sweep.spec.writing import as_toml, first_fault
 
 __all__ = ["EXAMPLES", "Halving", "Spec", "SpecLike", "parse_spec", "read_spec", "standalone"]

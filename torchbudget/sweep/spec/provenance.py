@@ -1,29 +1,32 @@
 """What a directory records of the learners and metrics that made its runs.
 
-Reading needs these records alone, and so never imports a user's code.
+Reading needs these records alone, and so imports neither a user's code nor torch.
 """
 
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from torchbudget.description import Role, describe
-from torchbudget.learner import Family, Learner
-from torchbudget.registry import learner_classes
+
+if TYPE_CHECKING:
+    from torchbudget.learner import Family, Learner
+
+TENSORS = "tensors"  # the name of a source that is a tuple of them
 
 
 @dataclass(frozen=True)
 class LearnerInfo:
-    family: Family
+    family: "Family"
     version: int
     code: str  # the digest of a user's class; empty for the library's own
     roles: dict[str, Role]
     shared: tuple[str, ...]  # the keys that all the runs of one learner object have in common
-    cls: type[Learner] | None = field(default=None, compare=False)  # None once stored
+    cls: "type[Learner] | None" = field(default=None, compare=False)  # None once stored
 
     @classmethod
-    def of(cls, learner: type[Learner], code: str = "") -> Self:
+    def of(cls, learner: "type[Learner]", code: str = "") -> Self:
         about = describe(learner)
         keys = {k: key for k, key in about.parameters.items() if key.role is not Role.LENGTH}
         roles = {name: key.role for name, key in keys.items()}
@@ -31,9 +34,9 @@ class LearnerInfo:
         return cls(about.family, about.version, code, roles, shared, learner)
 
     @classmethod
-    def stored(cls, name: str, record: dict[str, Any] | None) -> "LearnerInfo":
+    def stored(cls, name: str, record: dict[str, Any] | None, is_current: bool) -> "LearnerInfo":
         """Format 1 has no record: it holds the library's own learners, at version 1."""
-        if ours := _built_in(name):  # its keys of today, which stored settings are given too
+        if not is_current and (ours := _built_in(name)):  # it may have more keys today
             return replace(ours, version=record["version"] if record else 1)
         assert record is not None
         roles = {key: Role[role.upper()] for key, role in record["roles"].items()}
@@ -63,6 +66,12 @@ class Metric:
         return {"name": self.name, "higher_is_better": self.higher_is_better, "code": self.code}
 
 
+def is_users_source(name: str) -> bool:
+    return ":" in name or name.partition("_")[0] == TENSORS
+
+
 @functools.cache
 def _built_in(name: str) -> LearnerInfo | None:
+    from torchbudget.registry import learner_classes
+
     return LearnerInfo.of(cls) if (cls := learner_classes().get(name)) else None

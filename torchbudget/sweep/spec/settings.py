@@ -1,6 +1,7 @@
 """A sweep's learner settings as one sorted table of small integers, however many there are."""
 
 import functools
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -8,15 +9,25 @@ from typing import Any, Self
 import numpy as np
 
 from torchbudget.description import Parameter, Role, describe
-from torchbudget.registry import learner_classes
-from torchbudget.sweep.spec.axes import Draws, size
 
 _UNKNOWN = 2**31 - 1  # the code of a value that these settings do not have
+
+
+class Draws(list[Any]):
+    """A key's value in each sample. The drawn keys of a table go together, and are not crossed."""
+
+
+def size(axes: dict[str, list[Any]]) -> int:
+    drawn = [len(values) for values in axes.values() if isinstance(values, Draws)]
+    crossed = [len(values) for values in axes.values() if not isinstance(values, Draws)]
+    return math.prod(crossed + drawn[:1])
 
 
 @functools.cache
 def keys_of(learner: str) -> dict[str, Parameter]:
     """Return the keys that tell a learner's settings apart. The data gives ``n_examples``."""
+    from torchbudget.registry import learner_classes  # imports torch
+
     cls = learner_classes().get(learner)
     parameters = describe(cls).parameters if cls else {}
     return {key: about for key, about in parameters.items() if about.role is not Role.LENGTH}
@@ -53,11 +64,11 @@ class Settings:
         return cls(levels, every[np.unique(_as_words(every), return_index=True)[1]])
 
     @classmethod
-    def stored(cls, levels: dict[str, list[Any]], codes: np.ndarray) -> Self:
+    def stored(cls, levels: dict[str, list[Any]], codes: np.ndarray, is_current: bool) -> Self:
         """Return settings read from a file. A key that is newer than the file has its default."""
         levels = {k: [tuple(v) if isinstance(v, list) else v for v in levels[k]] for k in levels}
         names = levels["learner"]
-        for code, name in enumerate(names):
+        for code, name in enumerate(() if is_current else names):
             for key, (default, *_) in keys_of(name).items():
                 if key not in levels:
                     levels[key], codes = [], np.pad(codes, ((0, 0), (0, 1)), constant_values=-1)

@@ -13,9 +13,9 @@ from torchbudget.registry import learner_classes
 from torchbudget.settings import MAX_RUNS
 from torchbudget.sweep.errors import SweepError
 from torchbudget.sweep.spec.options import Options
+from torchbudget.sweep.spec.provenance import TENSORS
 
 NONE = "none"
-TENSORS = "tensors"  # the name of a source that is a tuple of them
 
 
 def as_toml(spec: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:

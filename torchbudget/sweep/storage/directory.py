@@ -14,7 +14,6 @@ import numpy as np
 
 from torchbudget import __version__
 from torchbudget.sweep.errors import SweepError
-from torchbudget.sweep.spec.data_tables import finds_its_data
 from torchbudget.sweep.spec.grid import HALVING_RULE, Grid
 from torchbudget.sweep.storage.files import (
     Bundle,
@@ -80,6 +79,8 @@ class Directory:
 
     def spec_folder(self, manifest: dict[str, Any]) -> Path:
         """Return what the spec's paths are relative to now, if it has moved with the sweep."""
+        from torchbudget.sweep.spec.data_tables import finds_its_data  # imports torch
+
         here, first = self.path.resolve(), Path(manifest["spec_folder"])
         if relative := manifest.get("spec_folder_relative"):
             folders = [(here / relative).resolve(), first]
