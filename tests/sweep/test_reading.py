@@ -49,8 +49,10 @@ def test_a_selection_is_that_part_of_the_whole(sweep, spec):
     assert list(narrow.curves) == [*names[:4], "step", *names[4:]]
     assert narrow.curves["test_mse"].equals(whole.curves.query("learner == 'aer'")["test_mse"])
     assert read_sweep("out", curves=False).curves.empty
+    with pytest.warns(UserWarning, match="no column attributes_read, so spending is not checked"):
+        assert len(best_settings(narrow)) == 2
     with pytest.raises(SweepError, match="needs the column attributes_read"):
-        best_settings(narrow)
+        compare(narrow)
     for selection in ({"where": {"kk": 2}}, {"columns": ["kk"]}):
         with pytest.raises(SweepError, match=r"no column 'kk'\. Theirs are learner, k"):
             read_sweep("out", **selection)
@@ -67,7 +69,7 @@ def test_compare_gives_one_table_from_python_a_directory_and_a_file(sweep, spec,
     code, out, _ = command("compare", "out")
     assert code == 0
     assert "share one test set, so an interval covers the seeds and not that set" in out
-    assert "Verdict\n- At threshold = 0.1, " in out
+    assert "Verdict\n- At ss's threshold = 0.1, " in out
     assert command("compare", "out", "--out", "t.csv")[0] == 0
     pd.testing.assert_frame_equal(pd.read_csv("t.csv", na_filter=False), table, check_dtype=False)
     assert command("compare", "out", "--format", "csv")[1] == Path("t.csv").read_text()

@@ -109,6 +109,8 @@ def add_curves(
 
     paid, task_keys = title(ranking.paid), ranking.task_keys
     for number, (task, (ours, theirs, lines)) in enumerate(zip(tasks, chosen, strict=True), 1):
+        if not lines:
+            continue
         curves = [source.line(setting, style) for source, setting, style in lines]
         plots = [
             _Plot("examples", "examples_seen", title("examples_seen"), curves),

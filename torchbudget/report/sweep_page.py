@@ -90,7 +90,7 @@ def _add_overview(page: Page, tables: SweepTables) -> None:
             "This sweep is partial. Settings may have different numbers of seeds, and the best "
             "ones may change."
         )
-    for sentence in mixed_versions(tables.results):
+    for sentence in mixed_versions(_learner_versions(tables)):
         page.warning(sentence)
     for note in tables.notes[:_MAX_NOTES]:
         page.text(note)
@@ -183,7 +183,11 @@ def _add_statuses(page: Page, tables: SweepTables) -> None:
         page.table(table, "Where most of them are.")
 
 
+def _learner_versions(tables: SweepTables) -> dict[str, np.ndarray]:
+    return tables.results.groupby("learner", observed=True)["learner_version"].unique().to_dict()
+
+
 def _versions(tables: SweepTables) -> pd.DataFrame:
-    learners = tables.results.groupby("learner", observed=True)["learner_version"].unique()
+    learners = _learner_versions(tables)
     own = [(name, listed([f"{v:g}" for v in sorted(found)])) for name, found in learners.items()]
     return pd.DataFrame([*tables.versions.items(), *own], columns=["name", "version"])

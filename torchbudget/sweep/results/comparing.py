@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr
 
+from torchbudget.sweep.errors import SweepError
 from torchbudget.sweep.results.contests import Criterion, are_alike
 from torchbudget.sweep.results.curves import (
     Place,
@@ -69,6 +70,8 @@ def compare(tables: SweepTables | str | os.PathLike[str]) -> pd.DataFrame:
 def comparisons(runs: Runs) -> list[Comparison]:
     found = []
     for ranking in rank(runs.tables):
+        if ranking.paid not in runs.tables.results:
+            raise SweepError(f"comparing needs the column {ranking.paid}. Read the sweep with it.")
         ranked = Ranked(ranking, runs.points)
         found.append(Comparison(ranked, differences(ranked, ranked, pairs_within(ranking))))
     correct([comparison.pairs for comparison in found])
@@ -129,7 +132,7 @@ def caveats(ranking: Ranking) -> list[str]:
     measure = measure_of(ranking)
     if not measure.column.startswith("test_"):
         return [NO_TEST_ROWS]
-    test_rows = TEST_ROWS[Terms.attached(ranking.tables.results, ranking.tables.spec).test_rows]
+    test_rows = TEST_ROWS[Terms.attached(ranking.tables.results).test_rows]
     return list(filter(None, [ranking.caveat(), test_rows]))
 
 

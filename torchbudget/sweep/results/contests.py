@@ -7,7 +7,8 @@ those that really spent about the same, and only they are set side by side.
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
+
+from torchbudget.sweep.spec.provenance import Metric
 
 LIKE_SPENDING = 1.1  # the most that one of two may spend for each unit that the other does
 PAID = {"attributes": "attributes_read", "labels": "labels_queried"}
@@ -44,13 +45,13 @@ class Standings(NamedTuple):
     wins: np.ndarray  # it leads its heat, and no setting that spent less did better
 
 
-def criteria(family: str, rank_by: tuple[str, bool] | None) -> list[Criterion]:
+def criteria(family: str, rank_by: Metric | None) -> list[Criterion]:
     """Return what to rank by. A task takes the first of these that its runs have."""
-    metrics = [*([rank_by] if rank_by else []), (_DEFAULT_METRIC[family], False)]
+    metrics = [*([rank_by] if rank_by else []), Metric(_DEFAULT_METRIC[family], False)]
     held_out = [
-        Criterion(f"{rows}_{name}", higher_is_better)
+        Criterion(f"{rows}_{metric.name}", metric.higher_is_better)
         for rows in ("validation", "test")
-        for name, higher_is_better in metrics
+        for metric in metrics
     ]
     return [*held_out, *(Criterion(*other) for other in _WITHOUT_HELD_OUT_ROWS[family])]
 
@@ -105,6 +106,7 @@ def standings(
         wins[leaders] = may_win[leaders] & ~(spent[leaders] >= least)
         cheapest[contest[leaders]] = np.minimum(least, spent[leaders])
         left = left[~joins]
+    order = order[np.argsort(heat[order], kind="stable")]
     place = np.empty_like(order)
-    place[order] = pd.Series(order).groupby(heat[order]).cumcount()
+    place[order] = np.arange(len(order)) - np.searchsorted(heat[order], heat[order])
     return Standings(heat, place, wins)

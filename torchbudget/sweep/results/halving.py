@@ -7,17 +7,15 @@ so no state waits on disk between rounds, and the last round's runs are those of
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from torchbudget.description import Role
 from torchbudget.sweep.results.contests import PAID, budget_keys, criteria, standings
-from torchbudget.sweep.results.terms import Terms
 from torchbudget.sweep.spec.grid import Grid
+from torchbudget.sweep.spec.options import Halving
 from torchbudget.sweep.storage.directory import STATUSES, Finished
-
-if TYPE_CHECKING:
-    from torchbudget.sweep.spec.parsing import Halving
 
 _LEAST_SEEDS = 2
 
@@ -35,7 +33,7 @@ class Outcomes(NamedTuple):
     n_planned: int
 
 
-def rounds(finished: Finished, halving: "Halving | None") -> Iterator[Round]:
+def rounds(finished: Finished, halving: Halving | None) -> Iterator[Round]:
     """Yield each round once the one before it is complete."""
     grid, n_seeds = finished.grid, len(finished.grid.seeds)
     alive = np.ones(grid.shape[:2], bool)  # [settings, tasks]
@@ -66,7 +64,7 @@ def rounds(finished: Finished, halving: "Halving | None") -> Iterator[Round]:
     yield Round(1, survivors, survivors, 0)
 
 
-def outcomes(finished: Finished, halving: "Halving | None") -> Outcomes:
+def outcomes(finished: Finished, halving: Halving | None) -> Outcomes:
     divisors = np.zeros(len(finished.grid), np.int64)
     for last in rounds(finished, halving):
         divisors[last.wanted] = last.divisor * (finished.part(last.divisor)[last.wanted] >= 0)
@@ -78,13 +76,16 @@ def outcomes(finished: Finished, halving: "Halving | None") -> Outcomes:
 
 def rivals(grid: Grid) -> np.ndarray:
     """Return a number [settings] that is equal for the same learner on the same budget."""
-    settings, terms = grid.settings, Terms.of(grid)
+    settings = grid.settings
     given = {
         key: np.array([value is not None for value in values] + [False])[settings.column(key)]
         for key, values in settings.levels.items()
     }
-    roles = terms.roles(settings.levels["learner"])
-    return settings.groups(budget_keys(settings.column("learner"), *roles, given))
+    learners = [grid.learners[name] for name in settings.levels["learner"]]
+    budgets, appetites = (
+        [it.having(role) for it in learners] for role in (Role.BUDGET, Role.APPETITE)
+    )
+    return settings.groups(budget_keys(settings.column("learner"), budgets, appetites, given))
 
 
 def _scores(finished: Finished, divisor: int, tried: np.ndarray) -> list[np.ndarray]:
@@ -93,7 +94,7 @@ def _scores(finished: Finished, divisor: int, tried: np.ndarray) -> list[np.ndar
     Survivors are derived at each read, so a directory keeps the rule that it was begun with.
     Rule 1 took no account of what was spent, and kept a diverged setting that had no better.
     """
-    grid, terms = finished.grid, Terms.of(finished.grid)
+    grid = finished.grid
 
     def runs(name: str) -> np.ndarray:
         return finished.last(divisor, name).reshape(grid.shape)[..., tried]
@@ -104,12 +105,12 @@ def _scores(finished: Finished, divisor: int, tried: np.ndarray) -> list[np.ndar
             return np.where(known, values, 0).sum(2) / known.sum(2)
 
     diverged = (runs("status") == STATUSES.index("diverged")).any(2)
-    families = np.array([terms.learners[name].family for name in grid.settings.levels["learner"]])
+    families = np.array([grid.learners[name].family for name in grid.settings.levels["learner"]])
     loss, spent = np.full(grid.shape[:2], np.nan), mean("cost")
     for family, paid in PAID.items():
         own = (families == family)[grid.settings.column("learner"), None]
         spent = np.where(own & np.isnan(spent), mean(paid), spent)
-        for criterion in criteria(family, terms.rank_by)[::-1]:
+        for criterion in criteria(family, grid.rank_by)[::-1]:
             if criterion.on_validation:
                 values = criterion.sign * mean(criterion.column)
                 loss = np.where(own & (own & ~np.isnan(values)).any(0), values, loss)

@@ -30,6 +30,7 @@ from torchbudget.sweep.results.frames import (
 from torchbudget.sweep.results.tables import SweepTables
 from torchbudget.sweep.results.terms import Terms
 from torchbudget.sweep.results.wording import describe, listed
+from torchbudget.sweep.spec.metrics import ranked_metric
 
 UNLIKE = "settings of one budget spent over a tenth apart, and were ranked only at like spending"
 _SHOWN = ("test_mse", "test_error", "attributes_read", "labels_queried", "regret", "cost")
@@ -124,11 +125,11 @@ class BestRun(NamedTuple):
 def rank(tables: SweepTables) -> list[Ranking]:
     """Return a ranking for each family, or several if some tasks lack its first criterion."""
     results = tables.results
-    terms, task = Terms.attached(results, tables.spec), group_numbers(results, tables.data_columns)
+    terms, task = Terms.attached(results), group_numbers(results, tables.data_columns)
     return [
         _ranking(tables, terms, family, criterion, rows, task)
         for family in PAID
-        for criterion, rows in _by_criterion(results, terms, family, task)
+        for criterion, rows in _by_criterion(tables, terms, family, task)
     ]
 
 
@@ -143,7 +144,8 @@ def best_settings(tables: SweepTables) -> pd.DataFrame:
     """
     rankings = rank(tables)
     for ranking in rankings:
-        for sentence in ranking.failures():
+        unknown = f"The tables have no column {ranking.paid}, so spending is not checked."
+        for sentence in ranking.failures() + [unknown] * (ranking.paid not in tables.results):
             warnings.warn(sentence, stacklevel=2)
     return best_of(tables, rankings)
 
@@ -197,11 +199,12 @@ def tables_keys(tables: SweepTables) -> list[str]:
 
 
 def _by_criterion(
-    results: pd.DataFrame, terms: Terms, family: str, task: np.ndarray
+    tables: SweepTables, terms: Terms, family: str, task: np.ndarray
 ) -> Iterator[tuple[Criterion, np.ndarray]]:
     names = [name for name, about in terms.learners.items() if about.family == family]
+    results = tables.results
     left = results["learner"].isin(names).to_numpy()
-    options = criteria(family, terms.rank_by)
+    options = criteria(family, ranked_metric(tables.spec))
     found = {}
     for criterion in options:
         scored = left & ~np.isnan(numbers(results, criterion.column))
@@ -222,8 +225,6 @@ def _ranking(
     task: np.ndarray,
 ) -> Ranking:
     results, paid = tables.results, PAID[family]
-    if paid not in results:
-        raise SweepError(f"ranking needs the column {paid}. Read the sweep with it.")
     setting = pd.factorize(group_numbers(results, tables_keys(tables))[rows])[0]
     firsts = rows[np.unique(setting, return_index=True)[1]]
     keys = results[tables_keys(tables)].iloc[firsts].set_axis(firsts)

@@ -2,26 +2,23 @@
 
 import json
 import os
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 import numpy as np
-import pandas as pd
 from safetensors import SafetensorError, safe_open
 
 from torchbudget.sweep.results.halving import rounds
-from torchbudget.sweep.results.tables import open_sweep
-from torchbudget.sweep.results.wording import listed
+from torchbudget.sweep.results.opening import Records, open_directory
 from torchbudget.sweep.running.machine import duration_text
-from torchbudget.sweep.spec.parsing import Halving
 from torchbudget.sweep.storage.directory import STATUSES
 from torchbudget.sweep.storage.files import is_locked
 
 
-def mixed_versions(runs: pd.DataFrame) -> list[str]:
+def mixed_versions(versions: Mapping[str, Collection[float]]) -> list[str]:
     """Return a sentence for each learner whose runs are of several versions."""
-    versions = runs.groupby("learner", observed=True)["learner_version"].unique()
     return [
-        f"{name} has runs of versions {listed([f'{v:g}' for v in sorted(own)])}, which compute "
+        f"{name} has runs of versions {' and '.join(f'{v:g}' for v in sorted(own))}, which compute "
         "differently. `torchbudget sweep --recompute` does the old ones again."
         for name, own in versions.items()
         if len(own) > 1
@@ -29,16 +26,21 @@ def mixed_versions(runs: pd.DataFrame) -> list[str]:
 
 
 def status_text(directory: str | os.PathLike[str]) -> str:
-    manifest, tables = open_sweep(directory)
-    finished, work = tables.finished, tables.finished.directory.work
-    n_finished, n_planned = len(tables.runs), tables.n_planned
+    manifest, finished, halving = open_directory(directory)
+    records, work, grid = Records(finished, halving), finished.directory.work, finished.grid
+    n_finished, n_planned = len(runs := records.runs), records.n_planned
     share = f"{100 * n_finished // n_planned}%"
     lines = [f"{manifest['spec_name']}: {n_finished:,} of {n_planned:,} runs finished ({share})"]
-    runs = tables.compact(["learner", "status", "learner_version"])
-    if counts := [f"{n:,} {s}" for s in STATUSES if (n := (runs["status"] == s).sum())]:
-        lines.append(", ".join(counts))
-    lines += mixed_versions(runs)
-    halving = manifest["halving"] and Halving(**manifest["halving"])
+    counts = np.bincount(
+        records.statuses(runs, records.last("status")[runs]), minlength=len(STATUSES)
+    )
+    if n_finished:
+        lines.append(", ".join(f"{n:,} {s}" for s, n in zip(STATUSES, counts, strict=True) if n))
+    learner = grid.settings.column("learner")[grid.places(runs).setting]
+    names, versions = grid.settings.levels["learner"], records.last("learner_version")[runs]
+    lines += mixed_versions(
+        {name: np.unique(versions[learner == n]) for n, name in enumerate(names)}
+    )
     *_, (divisor, wanted, _, n_later) = rounds(finished, halving)
     if n_later:
         done = np.count_nonzero(finished.part(divisor)[wanted] >= 0)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Collection, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +9,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from torchbudget.sweep.errors import SweepError
-from torchbudget.sweep.results.halving import outcomes
-from torchbudget.sweep.results.terms import Terms, source_of_test_rows
-from torchbudget.sweep.spec.grid import Grid
+from torchbudget.sweep.results.opening import Records, open_directory
+from torchbudget.sweep.results.terms import Terms
 from torchbudget.sweep.spec.parsing import Halving, standalone
-from torchbudget.sweep.storage.directory import STATUSES, Directory, Finished
-from torchbudget.sweep.storage.files import Bundle, DamagedError, read_bundle, replacing
+from torchbudget.sweep.storage.directory import STATUSES, Finished
+from torchbudget.sweep.storage.files import Bundle, read_bundle, replacing
 
 _COUNTS = ("examples_seen", "attributes_read", "labels_queried", "examples_stored")
 _SCORES = ("test_mse", "test_error", "validation_mse", "validation_error")
@@ -40,11 +37,9 @@ class SweepTables(NamedTuple):
     spec: dict[str, Any]  # with absolute paths, as ``run_sweep`` takes it
 
 
-class Tables:
+class Tables(Records):
     def __init__(self, finished: Finished, halving: Halving | None) -> None:
-        self.finished, self.grid = finished, finished.grid
-        self.divisors, self._dropped, self.n_planned = outcomes(finished, halving)
-        self.runs = np.flatnonzero(self.divisors)
+        super().__init__(finished, halving)
         tasks = [task.columns | task.paths for task in self.grid.tasks]
         self._data = {
             key: _column([task.get(key) for task in tasks])
@@ -71,8 +66,8 @@ class Tables:
         wanted = self._among(names)
         wanted.insert(sum(name not in self.measures for name in wanted), "step")
         stored = [name for name in wanted if name in ("step", *self.measures[:-1])]
-        counts = self._last("n_points")[self.runs].astype(np.int64)
-        ends, start, versions = counts.cumsum(), 0, self._last(_VERSION)
+        counts = self.last("n_points")[self.runs].astype(np.int64)
+        ends, start, versions = counts.cumsum(), 0, self.last(_VERSION)
         most_rows = max(memory // 2 // (8 * len(stored)), 1)
         if not len(self.runs):
             yield pa.table(dict(self._columns(self.runs, wanted, lambda _: np.empty(0))))
@@ -122,24 +117,11 @@ class Tables:
                 for piece in pieces:
                     writer.write_table(piece)
 
-    def parts(self) -> np.ndarray:
-        """Return the part of each run's final record, as a position in ``finished.tiles``."""
-        parts = np.full(len(self.grid), -1, np.int32)
-        for divisor in np.unique(self.divisors[self.runs]).tolist():
-            np.copyto(parts, self.finished.part(divisor), where=self.divisors == divisor)
-        return parts
-
     def _among(self, names: Collection[str] | None) -> list[str]:
         return [name for name in self.names if names is None or name in names]
 
-    def _last(self, name: str) -> np.ndarray:
-        values = np.full(len(self.grid), np.nan)
-        for divisor in np.unique(self.divisors[self.runs]).tolist():
-            np.copyto(values, self.finished.last(divisor, name), where=self.divisors == divisor)
-        return values
-
     def _final(self, name: str) -> np.ndarray:
-        values = self._last(name)
+        values = self.last(name)
         if name.startswith("validation_") and len(self.grid.splits) > 1:
             by_split = values.reshape(-1, len(self.grid.splits))
             by_split[:, 0] = by_split[:, 1:].mean(1)
@@ -169,10 +151,7 @@ class Tables:
                 folds = np.array([split.fold for split in grid.splits])[places.split]
                 yield name, pa.array(folds, mask=folds < 0)
             elif name == "status":
-                values = measure(name)
-                dropped = self._dropped[runs] & (values != STATUSES.index("diverged"))
-                codes = np.where(dropped, STATUSES.index("dropped"), values).astype(np.int8)
-                yield name, pick(pa.array(STATUSES), codes)
+                yield name, pick(pa.array(STATUSES), self.statuses(runs, measure(name)))
             else:
                 column = pa.array(measure(name), from_pandas=True)
                 yield name, column if name in self._reals else column.cast(pa.int64(), safe=False)
@@ -180,15 +159,7 @@ class Tables:
 
 def open_sweep(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Tables]:
     """Return a directory's manifest and tables. This changes nothing and needs no data."""
-    directory = Directory(Path(path).expanduser())
-    try:
-        if (manifest := directory.read_manifest()) is None:
-            raise SweepError(f"{directory.path} is not a sweep: it has no manifest.json.")
-        finished = Finished(directory, Grid.stored(read_bundle(directory.grid)))
-    except (DamagedError, FileNotFoundError) as error:
-        raise SweepError(f"{error}. Run the sweep again, which mends it.") from None
-    finished.refresh()
-    halving = manifest["halving"] and Halving(**manifest["halving"])
+    manifest, finished, halving = open_directory(path)
     return manifest, Tables(finished, halving)
 
 
@@ -200,7 +171,7 @@ def summarise(
 ) -> SweepTables:
     frame = results if isinstance(results, pd.DataFrame) else results.to_pandas()
     spec = standalone(manifest["spec"], tables.finished.directory.spec_folder(manifest))
-    Terms.of(tables.grid)._replace(test_rows=source_of_test_rows(tables.grid, spec)).attach(frame)
+    Terms.of(tables.grid, spec).attach(frame)
     return SweepTables(
         frame,
         pd.DataFrame() if curves is None else curves,

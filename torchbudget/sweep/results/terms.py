@@ -5,16 +5,13 @@
 """
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
 from torchbudget.description import Role
-from torchbudget.sweep.spec.metrics import ranked_metric
-from torchbudget.sweep.spec.provenance import LearnerInfo, Metric
-
-if TYPE_CHECKING:
-    from torchbudget.sweep.spec.grid import Grid
+from torchbudget.sweep.spec.grid import Grid
+from torchbudget.sweep.spec.provenance import LearnerInfo
 
 _KEY = "torchbudget"
 
@@ -33,23 +30,22 @@ class Spending(NamedTuple):
 
 class Terms(NamedTuple):
     learners: dict[str, Spending]
-    rank_by: tuple[str, bool] | None  # a metric, and whether more of it is better
-    test_rows: str = "unknown"  # or "shared" by all seeds, "split" anew, or "drawn" afresh
+    test_rows: str  # "shared" by all seeds, "split" anew, "drawn" afresh, or "unknown"
 
     @classmethod
-    def of(cls, grid: "Grid") -> Self:
+    def of(cls, grid: Grid, spec: dict[str, Any]) -> Self:
         learners = {name: Spending.of(learner) for name, learner in grid.learners.items()}
-        return cls(learners, _direction(grid.rank_by))
+        return cls(learners, _test_rows(grid, spec))
 
     @classmethod
-    def attached(cls, results: pd.DataFrame, spec: dict[str, Any]) -> Self:
+    def attached(cls, results: pd.DataFrame) -> Self:
         """Return a table's terms. Of one made by hand, they follow from its learners' names."""
         stored = results.attrs.get(_KEY, {})
         learners = {name: Spending(*about) for name, about in stored.get("learners", {}).items()}
         for name in results["learner"].unique():
             if name not in learners:
                 learners[name] = _by_name(name, results)
-        return cls(learners, _direction(ranked_metric(spec)), stored.get("test_rows", "unknown"))
+        return cls(learners, stored.get("test_rows", "unknown"))
 
     def attach(self, results: pd.DataFrame) -> None:
         learners = {name: list(about) for name, about in self.learners.items()}
@@ -61,7 +57,7 @@ class Terms(NamedTuple):
         return [about.budgets for about in own], [about.appetites for about in own]
 
 
-def source_of_test_rows(grid: "Grid", spec: dict[str, Any]) -> str:
+def _test_rows(grid: Grid, spec: dict[str, Any]) -> str:
     """Return how the seeds come by their test rows, as far as that shows without the data."""
     tables = spec["data"] if isinstance(spec["data"], list) else [spec["data"]]
     has_test_file = all("test_path" in table for table in tables if table["source"] == "file")
@@ -78,10 +74,6 @@ def source_of_test_rows(grid: "Grid", spec: dict[str, Any]) -> str:
             may_split = source == "torchvision" or (source == "file" and not has_test_file)
             kinds.add("unknown" if may_split else "shared")
     return kinds.pop() if len(kinds) == 1 else "unknown"
-
-
-def _direction(metric: Metric | None) -> tuple[str, bool] | None:
-    return (metric.name, metric.higher_is_better) if metric else None
 
 
 def _by_name(name: str, results: pd.DataFrame) -> Spending:

@@ -90,16 +90,19 @@ def _lines(ranked: Ranked, pairs: pd.DataFrame, control: Ranked | None) -> Itera
         yield _tally(ranking, budgets)
         budgets = budgets.iloc[spread(len(budgets), _MOST_LINES - 1)]
     rows = budgets.to_dict("records")
-    if control:
-        rows = _against(ranked, control, rows)
     column, task_keys = measure_of(ranking).column, ranking.task_keys
+    if control and control.ranking.has(column):  # it is never given a user's metric
+        rows = _against(ranked, control, rows)
     for row in rows:
         winner = _Entry(ranked, row["winner"])
         rival = None
         if row["rival"] >= 0:
             rival = _Entry(control if control and row["apart"] else ranked, row["rival"])
-        task = describe(ranking.keys.iloc[row["anchor"]], task_keys)
-        where = ", ".join(filter(None, [task, ranking.budget_text(row["anchor"])]))
+        anchor, budget = _Entry(ranked, row["anchor"]), ranking.budget_text(row["anchor"])
+        if budget and rival and not anchor.standing("stated"):
+            budget = f"{anchor.name}'s {budget}"
+        task = describe(ranking.keys.iloc[anchor.setting], task_keys)
+        where = ", ".join(filter(None, [task, budget]))
         outcome = _outcome(winner, rival, row, column)
         saving = _saving(winner, _control_of(winner, rival, control), column)
         yield " ".join(filter(None, [f"At {where}," * bool(where), outcome, saving]))

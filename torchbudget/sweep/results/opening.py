@@ -1,0 +1,56 @@
+"""Open a sweep's directory, and find each run's final record. ``status`` needs no more."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from torchbudget.sweep.errors import SweepError
+from torchbudget.sweep.results.halving import outcomes
+from torchbudget.sweep.spec.grid import Grid
+from torchbudget.sweep.spec.options import Halving
+from torchbudget.sweep.storage.directory import STATUSES, Directory, Finished
+from torchbudget.sweep.storage.files import DamagedError, read_bundle
+
+
+class Records:
+    """The final record of each run: that of the last round of halving that it was in."""
+
+    def __init__(self, finished: Finished, halving: Halving | None) -> None:
+        self.finished, self.grid = finished, finished.grid
+        self.divisors, self._dropped, self.n_planned = outcomes(finished, halving)
+        self.runs = np.flatnonzero(self.divisors)
+        self._used = np.unique(self.divisors[self.runs]).tolist()
+
+    def parts(self) -> np.ndarray:
+        """Return the part of each run's final record, as a position in ``finished.tiles``."""
+        parts = np.full(len(self.grid), -1, np.int32)
+        for divisor in self._used:
+            np.copyto(parts, self.finished.part(divisor), where=self.divisors == divisor)
+        return parts
+
+    def last(self, name: str) -> np.ndarray:
+        """Return a measure of every run of the grid at its last point, or NaN."""
+        values = np.full(len(self.grid), np.nan)
+        for divisor in self._used:
+            np.copyto(values, self.finished.last(divisor, name), where=self.divisors == divisor)
+        return values
+
+    def statuses(self, runs: np.ndarray, stored: np.ndarray) -> np.ndarray:
+        """Return positions in ``STATUSES``. No part holds "dropped", which halving decides."""
+        dropped = self._dropped[runs] & (stored != STATUSES.index("diverged"))
+        return np.where(dropped, STATUSES.index("dropped"), stored).astype(np.int8)
+
+
+def open_directory(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Finished, Halving | None]:
+    """Return a directory's manifest, runs and halving. This changes nothing and needs no data."""
+    directory = Directory(Path(path).expanduser())
+    try:
+        if (manifest := directory.read_manifest()) is None:
+            raise SweepError(f"{directory.path} is not a sweep: it has no manifest.json.")
+        finished = Finished(directory, Grid.stored(read_bundle(directory.grid)))
+    except (DamagedError, FileNotFoundError) as error:
+        raise SweepError(f"{error}. Run the sweep again, which mends it.") from None
+    finished.refresh()
+    return manifest, finished, manifest["halving"] and Halving(**manifest["halving"])
