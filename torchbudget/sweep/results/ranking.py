@@ -30,7 +30,7 @@ from torchbudget.sweep.results.frames import (
 from torchbudget.sweep.results.tables import SweepTables
 from torchbudget.sweep.results.terms import Terms
 from torchbudget.sweep.results.wording import describe, listed
-from torchbudget.sweep.spec.metrics import ranked_metric
+from torchbudget.sweep.spec.rank_by import ranked_metric
 
 UNLIKE = "settings of one budget spent over a tenth apart, and were ranked only at like spending"
 _SHOWN = ("test_mse", "test_error", "attributes_read", "labels_queried", "regret", "cost")

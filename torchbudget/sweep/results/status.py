@@ -10,9 +10,9 @@ from safetensors import SafetensorError, safe_open
 
 from torchbudget.sweep.results.halving import rounds
 from torchbudget.sweep.results.opening import Records, open_directory
-from torchbudget.sweep.running.machine import duration_text
 from torchbudget.sweep.storage.directory import STATUSES
 from torchbudget.sweep.storage.files import is_locked
+from torchbudget.sweep.units import duration_text
 
 
 def mixed_versions(versions: Mapping[str, Collection[float]]) -> list[str]:

@@ -11,7 +11,8 @@ import pyarrow.parquet as pq
 
 from torchbudget.sweep.results.opening import Records, open_directory
 from torchbudget.sweep.results.terms import Terms
-from torchbudget.sweep.spec.parsing import Halving, standalone
+from torchbudget.sweep.spec.data_tables import standalone
+from torchbudget.sweep.spec.options import Halving
 from torchbudget.sweep.storage.directory import STATUSES, Finished
 from torchbudget.sweep.storage.files import Bundle, read_bundle, replacing
 
