@@ -192,6 +192,17 @@ def test_a_footer(started, footer):
     assert set(keys) == {"source", "path", "target", "skip_footer"}
 
 
+def test_a_row_of_units(started):
+    data, keys, _ = started(csv().replace("sick\n", "sick\ncm,mg,-\n"))
+    assert (data.x.tolist(), data.y.tolist(), keys["units_row"]) == (X, Y, True)
+
+
+def test_wide_digits_and_stray_spaces_in_names(started):
+    wards = ["east wing", "east\u00a0wing", "west", "west"] * 10
+    data, *_ = started(csv(size=["５０", *SIZE[1:]], ward=wards))
+    assert data.x[:2].tolist() == [[*X[0], 1, 0], [*X[1], 1, 0]]
+
+
 ARFF = """% A comment
 @RELATION 'the ward'
 

@@ -25,6 +25,7 @@ _FILE_FLAGS: dict[str, tuple[Any, str]] = {
     "skip_rows": (int, "Lines above the table."),
     "skip_footer": (int, "Rows below the table."),
     "header": (bool, "Whether the first row names the columns."),
+    "units_row": (bool, "Whether the row under the header holds units."),
     "row_names": (bool, "Whether each row starts with its name."),
     "single_quotes": (bool, "Whether cells may be in single quotes."),
     "decimal": (str, "The decimal mark."),

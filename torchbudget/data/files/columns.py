@@ -1,6 +1,5 @@
 """Turn one column's cells into numbers or categories, or say which cell stands in the way."""
 
-import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -50,7 +49,7 @@ class Column:
         return len(self.categories or ()) or self.length
 
 
-@dataclass(frozen=True)
+@dataclass
 class Values:
     """A column as numbers, with NaN for a gap. For text they are positions in its categories."""
 
@@ -58,20 +57,12 @@ class Values:
     numbers: np.ndarray  # [rows], or [rows, length] for lists
     advice: MendableError | None = None  # a better reading
 
-    @functools.cached_property
-    def _extremes(self) -> tuple[float, float]:
-        return float(self.numbers.min()), float(self.numbers.max())
-
-    @property
-    def has_gaps(self) -> bool:
-        return bool(np.isnan(self._extremes[0]))
-
-    @functools.cached_property
-    def extent(self) -> tuple[float, float]:
-        """The least and the greatest value, or NaN where all are gaps."""
-        if not self.has_gaps:
-            return self._extremes
-        return float(np.fmin.reduce(self.numbers, None)), float(np.fmax.reduce(self.numbers, None))
+    def __post_init__(self) -> None:
+        low, high = self.numbers.min(), self.numbers.max()
+        self.has_gaps = bool(np.isnan(low))
+        if self.has_gaps:
+            low, high = np.fmin.reduce(self.numbers, None), np.fmax.reduce(self.numbers, None)
+        self.extent = float(low), float(high)  # NaN where all are gaps
 
     @property
     def gaps(self) -> np.ndarray:

@@ -1,7 +1,5 @@
 """Dates and times of day as days since 1970, through pandas. No order is ever guessed."""
 
-import warnings
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -116,8 +114,7 @@ def _days(cells: pa.Array, *rewritings: tuple[str, str]) -> np.ndarray:
     is_odd = matches(cells, ".*[,a-zA-SU-Y].*") & ~matches(cells, r"\d{4}-(1[3-9]|[2-9]\d)-.*")
     for form, wanted in (("ISO8601", np.ones(len(cells), bool)), ("mixed", is_odd)):
         if (left := wanted & np.isnan(days)).any():
-            with warnings.catch_warnings(action="ignore"):
-                found = pd.to_datetime(texts[left], format=form, utc=True, errors="coerce")
+            found = pd.to_datetime(texts[left], format=form, utc=True, errors="coerce")
             days[left] = (found.dt.tz_localize(None).to_numpy("M8[us]") - _EPOCH) / _A_DAY
     return days
 

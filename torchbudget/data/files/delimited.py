@@ -5,7 +5,6 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +18,7 @@ from torchbudget.data.files.cells import NUMBER, gap_marks
 from torchbudget.data.files.layout import SAMPLE_ROWS, Layout, Row, find_layout, gather, is_remark
 from torchbudget.data.files.reading import MendableError, ReadingKeys, plain, quoted
 from torchbudget.data.files.table import TEXT, Table, as_text, position
+from torchbudget.data.files.threads import in_threads
 from torchbudget.data.files.writing import unguarded
 from torchbudget.data.source import DataError
 
@@ -134,8 +134,7 @@ def _by_arrow(layout: Layout, separator: str, keys: ReadingKeys, typed: bool) ->
         return _by_arrow(layout, separator, keys, False)
     if columns is None:
         return None
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        columns = list(pool.map(_trimmed, columns))
+    columns = in_threads(_trimmed, columns, len(columns[0]))
     if any(column is None for column in columns):
         return None
     if all(column.type == TEXT or column.null_count for column in columns):
@@ -153,7 +152,8 @@ def _by_arrow(layout: Layout, separator: str, keys: ReadingKeys, typed: bool) ->
 
     def locate(row: int) -> str:
         with _opened(layout.path, keys) as (rows, _, _):
-            below = itertools.islice(rows, row + (layout.header is not None), None)
+            data = (found for found in rows if found.line >= layout.sample[0].line)
+            below = itertools.islice(data, row, None)
             return next((f"line {found.line}" for found in below), f"row {row + 1}")
 
     return layout.table(columns, locate)

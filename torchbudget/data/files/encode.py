@@ -17,11 +17,12 @@ from torchbudget.data.files.formats import format_of, read_tables
 from torchbudget.data.files.libsvm import read_libsvm
 from torchbudget.data.files.reading import Findings, MendableError, ReadingKeys, listed, quoted
 from torchbudget.data.files.table import Table, is_position, place
+from torchbudget.data.files.threads import by_rows
 from torchbudget.data.source import DataError
 
 WIDEST_DENSE = 2_000
 
-_ROWS_IN_CACHE, _COLUMNS_IN_CACHE = 4096, 32
+_ROWS_IN_CACHE, _COLUMNS_IN_CACHE = 8192, 32
 
 
 @dataclass(frozen=True)
@@ -76,9 +77,15 @@ def encode_files(paths: Sequence[Path], keys: ReadingKeys, findings: Findings) -
 
 
 def matrix(features: Sequence[Values], rows: np.ndarray) -> np.ndarray:
-    """Return these rows with categories one-hot. They are turned round a block at a time."""
+    """Return these rows, with categories one-hot."""
+    x = np.empty((len(rows), sum(values.column.width for values in features)))
+    by_rows(lambda some: _gather(features, rows[some], x[some]), len(rows))
+    return x
+
+
+def _gather(features: Sequence[Values], rows: np.ndarray, x: np.ndarray) -> None:
+    """Columns become rows a block at a time, within the cache."""
     starts = [0, *itertools.accumulate(values.column.width for values in features)]
-    x = np.empty((len(rows), starts[-1]))
     for first in range(0, len(features), _COLUMNS_IN_CACHE):
         group = features[first : first + _COLUMNS_IN_CACHE]
         left, right = starts[first], starts[first + len(group)]
@@ -89,7 +96,6 @@ def matrix(features: Sequence[Values], rows: np.ndarray) -> np.ndarray:
             for values, start in zip(group, starts[first : first + len(group)], strict=True):
                 _put(values, some, block[start - left :, : len(some)])
             x[top : top + step, left:right] = block[:, : len(some)].T
-    return x
 
 
 def _put(values: Values, rows: np.ndarray, out: np.ndarray) -> None:
@@ -107,7 +113,7 @@ def _put(values: Values, rows: np.ndarray, out: np.ndarray) -> None:
 
 def _from_libsvm(paths: Sequence[Path], keys: ReadingKeys) -> Encoded:
     by_column = ("drop", "categorical", "missing_values", "units", "dates", "times")
-    for key in (*by_column, "skip_rows", "skip_footer", "sheet", "row_names"):
+    for key in (*by_column, "skip_rows", "skip_footer", "sheet", "row_names", "units_row"):
         if getattr(keys, key):
             raise DataError(f"`{key}` does not apply to {paths[0]}, which is a LIBSVM file.")
     x, labels, sizes, first_column = read_libsvm(paths, encoding=keys.encoding)
@@ -149,7 +155,7 @@ def _from_tables(tables: Sequence[Table], keys: ReadingKeys, findings: Findings)
     width = sum(values.column.width for values in features)
     check_room(16 * len(is_test) * width, train.path, "Leave columns out with `drop`.")
     # With its name alone, a note stays the same when the file moves.
-    notes = [*findings.notes, *map(str, findings.advice)]
+    notes = list(dict.fromkeys([*findings.notes, *map(str, findings.advice)]))
     for table in tables:
         notes = [note.replace(str(table.path), Path(table.path).name) for note in notes]
     has_flags = train.columns[index].type == pa.bool_()

@@ -20,6 +20,7 @@ from torchbudget.data.files.reading import (
 )
 from torchbudget.data.files.table import Table, place
 from torchbudget.data.files.targets import MAX_CLASSES
+from torchbudget.data.files.threads import in_threads
 from torchbudget.data.source import DataError
 
 _KINDS: tuple[Kind, ...] = ("categorical", "units", "dates", "times")
@@ -83,12 +84,20 @@ def read_features(
 ) -> list[Values]:
     """Return the columns that are learnt from, or raise the first fault that has been found."""
     train, features, text_names = tables[0], [], []
-    for index, column in columns.items():
-        if index == 0 and train.has_row_names:
-            findings.notes.append("The first column names the rows; it was left out.")
-            continue
+    if train.has_row_names and 0 in columns:
+        findings.notes.append("The first column names the rows; it was left out.")
+    indices = [index for index in columns if index or not train.has_row_names]
+
+    def read(index: int) -> Values | DataError:
+        try:
+            return read_column(tables, index, columns[index], keys)
+        except DataError as fault:
+            return fault
+
+    for index, values in zip(indices, in_threads(read, indices, len(train)), strict=True):
         with findings.going_on():
-            values = read_column(tables, index, column, keys)
+            if isinstance(values, DataError):
+                raise values
             if _is_spacer(train, index, values):
                 continue
             if index == 0 and keys.row_names is None and _is_row_number(values, len(train)):
@@ -96,7 +105,7 @@ def read_features(
                 findings.notes.append(note)
                 continue
             if values.column.kind == "text":
-                text_names.append(column.name)
+                text_names.append(values.column.name)
                 if keys.text == "drop":
                     continue
             _check_feature(train, values)
@@ -125,10 +134,13 @@ def _advise(
         or hints.about_gap_words(tables, index, values, is_target=False),
     )
     if keys.similar_names is None and (pair := _similar_pair(values)):
-        findings.notes.append(
+        note = (
             f"In the column {quoted(values.column.name)}, {listed(pair)} differ only in case, "
             'spacing or a period and were kept apart; similar_names = "merge" joins them.'
         )
+        findings.notes.append(note)
+        if len(plain(pair[0])) > 2:  # short codes, such as a and A, may well differ
+            findings.advice.append(MendableError(note, similar_names="merge"))
 
 
 def _keep(findings: Findings, found: MendableError | str | None) -> None:

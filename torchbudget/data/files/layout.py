@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from torchbudget.data.disk import check_room
 from torchbudget.data.files.cells import NUMBER, NUMBER_LIKE, gap_marks
-from torchbudget.data.files.reading import MendableError, ReadingKeys, plain, quoted
+from torchbudget.data.files.reading import MendableError, ReadingKeys, listed, plain, quoted
 from torchbudget.data.files.table import TEXT, Table, is_position
 from torchbudget.data.files.writing import unguarded
 from torchbudget.data.source import DataError
@@ -36,6 +36,7 @@ class Layout(NamedTuple):
     header: list[str] | None
     sample: list[Row]  # the first rows of data
     has_row_names: bool = False
+    advice: tuple[MendableError, ...] = ()
 
     @property
     def names(self) -> list[str]:
@@ -55,16 +56,15 @@ class Layout(NamedTuple):
                 break
             columns = columns[:-1]
         names, has_header = self.names[: len(columns)], self.header is not None
+        advice = self.advice + advice
         return Table(
             self.path,
             names,
             columns,
             locate,
             has_header,
-            (),
-            advice,
-            frozenset(),
-            self.has_row_names,
+            advice=advice,
+            has_row_names=self.has_row_names,
         )
 
 
@@ -95,7 +95,10 @@ def find_layout(
     if has_header is None:
         has_header = _has_header(sample, width, keys, path)
     header = [c.strip() for c in sample.pop(0).cells + [""] * width][:width] if has_header else None
-    return Layout(path, width, header, sample, has_row_names)
+    if keys.units_row:
+        del sample[:1]
+    advice = _about_units(sample, keys, path) if has_header and keys.units_row is None else ()
+    return Layout(path, width, header, sample, has_row_names, advice)
 
 
 def gather(layout: Layout, rest: Iterable[Row], keys: ReadingKeys, word: str = "line") -> Table:
@@ -222,6 +225,25 @@ def _names_rows(sample: list[Row], width: int, by_commas: bool) -> bool:
     )
     is_counter = numbers == [str(i + 1) for i in range(len(names))]
     return not (by_commas and numbers and not is_counter) and not may_be_split
+
+
+def _about_units(sample: list[Row], keys: ReadingKeys, path: Path) -> tuple[MendableError, ...]:
+    """Notice a first row of data that has no number, but words above several columns of them."""
+    if len(sample) < 3 or any(re.fullmatch(NUMBER_LIKE, c.strip()) for c in sample[0].cells):
+        return ()
+    above_numbers = [
+        first.strip()
+        for first, *below in zip(*(row.cells for row in sample[:6]), strict=False)
+        if all(re.fullmatch(NUMBER_LIKE, cell.strip()) for cell in below)
+    ]
+    words = {cell for cell in above_numbers if cell.lower() not in gap_marks(keys.general_marks)}
+    if len(above_numbers) < 2 or not words:
+        return ()
+    message = (
+        f"{path}, line {sample[0].line}: with {listed(sorted(words))} above numbers, this row looks "
+        "like their units. Set units_row = true to leave it out."
+    )
+    return (MendableError(message, units_row=True),)
 
 
 def _has_header(sample: list[Row], width: int, keys: ReadingKeys, path: Path) -> bool:

@@ -21,7 +21,7 @@ from torchbudget.data.source import DataError
 Result = TypeVar("Result")
 
 # Each changes what the other findings of a reading mean, and so is set before them.
-LAYOUT_KEYS = ("single_quotes", "skip_rows", "header", "skip_footer")
+LAYOUT_KEYS = ("single_quotes", "skip_rows", "header", "units_row", "skip_footer")
 NUMBER_KEYS = ("decimal", "thousands")
 
 _MOST_READINGS = 100

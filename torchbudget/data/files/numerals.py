@@ -121,7 +121,10 @@ def read_numbers(
 ) -> np.ndarray:
     """Return each distinct cell's number, or NaN for a gap."""
     digits = cells.distinct if digits is None else digits
-    spelt = _with_decimal_point(digits, keys)
+    is_wide = matches(digits, "[０-９．，＋－0-9.,+-]+")
+    spelt = _with_decimal_point(
+        pc.if_else(is_wide, pc.utf8_normalize(digits, "NFKC"), digits), keys
+    )
     is_number = matches(spelt, NUMBER) & ~cells.is_gap
     if (is_stray := ~is_number & ~cells.is_gap).any():
         raise _stray(cells, digits, is_stray, keys, in_dollars)
@@ -216,7 +219,8 @@ def _marks(strays: pa.Array, keys: ReadingKeys) -> dict[str, str]:
     if not keys.thousands:
         for mark, pattern in ((" ", f"[{_SPACES}]"), ("'", "['’]")):
             if matches(strays, _grouped(pattern, "[.,]")).any():
-                return {"thousands": mark}
+                has_comma = not keys.decimal and matches(strays, ".*,.*").any()
+                return {"thousands": mark} | ({"decimal": ","} if has_comma else {})
         if keys.decimal != "," and matches(strays, _grouped(",", r"\.")).all():
             return {"thousands": ","}
         if keys.decimal != "." and matches(strays, _grouped(r"\.", ",")).any():

@@ -41,6 +41,7 @@ class ReadingKeys(BaseModel):
     sparse: bool | None = None
     sheet: Column | None = None
     skip_footer: RowCount | None = None
+    units_row: bool | None = None
     row_names: bool | None = None
     single_quotes: bool | None = None
     units: Columns = ()

@@ -5,6 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from torchbudget.data.files.threads import by_rows
+
 _CELLS_IN_CACHE = 2**16
 _CELLS_A_LOOP = 1024
 
@@ -94,11 +96,16 @@ class Scaling:
 def _each_row(operation: np.ufunc, x: np.ndarray, row: np.ndarray) -> None:
     """NumPy starts a loop for each row, so narrow ones are joined into longer ones."""
     n_joined = max(_CELLS_A_LOOP // max(len(row), 1), 1)
-    whole = len(x) - len(x) % n_joined if x.flags.c_contiguous and x.size else 0
-    if whole:
-        joined = x[:whole].reshape(-1, n_joined * len(row))
-        operation(joined, np.tile(row, n_joined), out=joined)
-    operation(x[whole:], row, out=x[whole:])
+
+    def work(some: slice) -> None:
+        part = x[some]
+        whole = len(part) - len(part) % n_joined if x.flags.c_contiguous and x.size else 0
+        if whole:
+            joined = part[:whole].reshape(-1, n_joined * len(row))
+            operation(joined, np.tile(row, n_joined), out=joined)
+        operation(part[whole:], row, out=part[whole:])
+
+    by_rows(work, len(x))
 
 
 def _column_sums(x: np.ndarray, *, squared: bool = False) -> np.ndarray:

@@ -39,14 +39,16 @@ def read_sheet(path: Path, keys: ReadingKeys, has_header: bool | None) -> Table:
                     f"sheet = {literal(wanted)}: {path} has no such sheet. "
                     f"Its sheets are {listed(titles)}."
                 )
+            others = listed(title for title in titles if title != titles[index])
+            note = f"The sheet {quoted(titles[index])} was read; `sheet` names another: {others}."
+            notes = (note,) if others and keys.sheet is None else ()
             rows = _squared(_rows(book.worksheets[index], keys, path))
-            layout = find_layout(rows, keys, has_header, path, by_commas=False)
-            table = gather(layout, rows, keys, "row")
-    if keys.sheet is not None or len(titles) == 1:
-        return table
-    others = listed(title for title in titles if title != titles[index])
-    note = f"The sheet {quoted(titles[index])} was read; `sheet` names another: {others}."
-    return replace(table, notes=(note,))
+            try:
+                layout = find_layout(rows, keys, has_header, path, by_commas=False)
+                return replace(gather(layout, rows, keys, "row"), notes=notes)
+            except DataError as fault:
+                fault.args = (" ".join([str(fault), *notes]),)
+                raise
 
 
 def _rows(sheet: Any, keys: ReadingKeys, path: Path) -> Iterator[Row]:

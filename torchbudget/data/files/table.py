@@ -56,6 +56,7 @@ class Table:
             + (f"Did you mean {quoted(close[0])}? " if close else "")
             + (f"Its columns are {listed(self.names)}" if self.has_header else "It has no header")
             + f"; positions run from 0 to {len(self.names) - 1}, and -1 is the last."
+            + "".join(f" {note}" for note in self.notes)
         )
 
     def text(self, index: int) -> list[str]:
