@@ -19,11 +19,11 @@ _SOURCE |= {"and": "{} & {}", "or": "{} | {}", "not": "{} == 0"}
 _SOURCE |= {
     "minimum": "tl.where(({0} < {1}) | ({0} != {0}), {0}, {1})",
     "maximum": "tl.where(({0} > {1}) | ({0} != {0}), {0}, {1})",
-    "expm1": "tl.exp({}) - 1",
-    "log1p": "tl.log(1 + {})",
+    "expm1": "expm1({})",
+    "log1p": "log1p({})",
     "log2": "whole_if_close(tl.log2({}))",
     "log10": f"whole_if_close(tl.log({{}}) / real({math.log(10)}))",
-    "tanh": "1 - 2 / (1 + tl.exp(2 * {}))",
+    "tanh": "tanh({})",
     "pow": "power({}, {})",
 }
 
@@ -33,6 +33,25 @@ def whole_if_close(value: Value) -> Value:
     """A rule may compare a count with √16 or log₂ 8, which the CPU gets exactly."""
     nearest = tl.floor(value + 0.5)
     return tl.where(tl.abs(value - nearest) <= real(2.0**-48) * tl.abs(nearest), nearest, value)
+
+
+@triton.jit
+def log1p(x: Value) -> Value:
+    """Near 0, dividing by what 1 + x kept of x cancels its rounding. ``expm1`` does likewise."""
+    kept, log = (1 + x) - 1, tl.log(1 + x)
+    return tl.where(kept == 0, x, tl.where(tl.abs(x) < 0.5, log * (x / kept), log))
+
+
+@triton.jit
+def expm1(x: Value) -> Value:
+    exp = tl.exp(x)
+    return tl.where(exp == 1, x, (exp - 1) * tl.where(tl.abs(x) < 0.5, x / tl.log(exp), 1))
+
+
+@triton.jit
+def tanh(x: Value) -> Value:
+    fallen = expm1(-2 * tl.abs(x))
+    return tl.where(x < 0, fallen, -fallen) / (fallen + 2)
 
 
 @triton.jit
