@@ -36,7 +36,7 @@ def checks(rehearse: bool) -> dict[str, Check]:
     sample = ["-k", "test_backends_agree and not aer and not aelr"] if rehearse else []
     kernels = sorted(map(str, Path("tests/gpu").glob("check_*.py")))
     return {
-        "kernels": Check(130, [*pytest, *kernels], tested),
+        "kernels": Check(130, [*pytest, "--long", *kernels], tested),
         "contract": Check(120, [*pytest, "tests/contract", *sample], tested),
         "resume": Check(100, ["-m", "scripts.gpu_check.resume", device], {}),
         "shapes": Check(110, ["-m", "scripts.gpu_check.shapes", device], interpreted),

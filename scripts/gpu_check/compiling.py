@@ -1,9 +1,10 @@
-"""Compile for an H100 what a piece of work would launch, on a machine with no GPU."""
+"""Compile for some card what a piece of work would launch, on a machine with no GPU."""
 
 import re
 import subprocess
 import tempfile
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -14,11 +15,17 @@ from triton.backends.compiler import GPUTarget
 
 from torchbudget.engines import gpu
 
-_H100 = SimpleNamespace(
-    get_current_device=lambda: "sm_90",
-    get_current_stream=lambda _: 0,
-    get_current_target=lambda: GPUTarget("cuda", 90, gpu.WARP),
-)
+ARCHITECTURES = (80, 86, 89, 90, 120)  # A100; RTX 30 and 40 series; H100; RTX 50 series
+
+
+def pretend_card(architecture: int) -> AbstractContextManager[Any]:
+    """Have Triton compile for a card that is not there."""
+    driver = SimpleNamespace(
+        get_current_device=lambda: f"sm_{architecture}",
+        get_current_stream=lambda _: 0,
+        get_current_target=lambda: GPUTarget("cuda", architecture, gpu.WARP),
+    )
+    return mock.patch.object(triton.runtime.driver, "_active", driver)
 
 
 @dataclass
@@ -32,7 +39,7 @@ class Compiled:
     ptx: str
 
 
-def compile_launches(work: Callable[[], object]) -> list[Compiled]:
+def compile_launches(work: Callable[[], object], architecture: int = 90) -> list[Compiled]:
     """Run ``work`` on CPU tensors, compiling each kernel in place of launching it."""
     kernels = {}
 
@@ -41,7 +48,7 @@ def compile_launches(work: Callable[[], object]) -> list[Compiled]:
         kernels[compiled.hash] = compiled
 
     with (
-        mock.patch.object(triton.runtime.driver, "_active", _H100),
+        pretend_card(architecture),
         mock.patch.object(gpu, "launch", compile_only),
         mock.patch("torchbudget.engines.engine.Engine.choose", return_value="triton"),
     ):

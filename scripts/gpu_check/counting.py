@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
+from scripts.gpu_check.compiling import pretend_card
 from torchbudget.engines import gpu
 from torchbudget.engines.engine import Engine
 
@@ -44,6 +45,7 @@ def count(work: Callable[[], object]) -> Counts:
     with (
         mock.patch.object(gpu, "launch") as launch,
         mock.patch.object(Engine, "__call__", without_values),
+        pretend_card(90),
         Waits(),
     ):
         work()

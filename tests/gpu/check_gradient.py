@@ -11,6 +11,7 @@ from tests.gpu.comparing import (
     assert_same,
     fail_both,
     learn_both,
+    long_but,
     pair,
     rows,
     state_of,
@@ -34,7 +35,9 @@ def gradient_learner(name, d, pace=0.05, **settings):
     return list(pair(functools.partial(getattr(tb, name), d, **pace, **settings)))
 
 
-@pytest.mark.parametrize("name", ["AER", "AERR", "AELR", "TwoPhaseAERR", "TwoPhaseAELR"])
+@pytest.mark.parametrize(
+    "name", long_but(["AER", "AERR", "AELR", "TwoPhaseAERR", "TwoPhaseAELR"], "AER", "TwoPhaseAELR")
+)
 def test_gradient_steps_with_unlike_runs_on_a_cut_stream(name, form):
     n = 9 * LENGTH
     x, y = rows(n, 37, density=0.8)
@@ -48,6 +51,7 @@ def test_gradient_steps_with_unlike_runs_on_a_cut_stream(name, form):
     assert learners[0].examples_seen.tolist() == [n - 3, n - 1]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["AER", "AERR", "AELR"])
 def test_gradient_steps_at_extreme_paces(name, form):
     x, y = rows(6 * LENGTH, 35)
@@ -56,11 +60,13 @@ def test_gradient_steps_at_extreme_paces(name, form):
     assert learners[0].status == ["ok", "ok", "diverged"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("name", "d", "k"), [("AER", 1, 2), ("AER", 5, 10), ("AELR", 2, 9)])
 def test_draws_that_collide(name, d, k, form):
     learn_both(gradient_learner(name, d, pace=0.7, k=k), *rows(4 * LENGTH, d))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("name", "d"), [("AER", 784), ("AERR", 1025)])
 def test_wide_rows_from_a_state_that_fills_every_group(name, d):
     x, y = rows(300, d)
@@ -71,6 +77,12 @@ def test_wide_rows_from_a_state_that_fills_every_group(name, d):
     learn_both(learners, x[: 6 * LENGTH], y[: 6 * LENGTH])
 
 
+@pytest.mark.long
+def test_so_many_reads_that_they_take_several_warps(form):
+    learn_both(gradient_learner("AELR", 40, k=130), *rows(2 * LENGTH, 40))
+
+
+@pytest.mark.long
 def test_moments_are_renewed_as_the_stream_doubles(form):
     learners = gradient_learner("TwoPhaseAERR", 2, k=4)
     learn_both(learners, *rows(10 * LENGTH, 2))

@@ -8,13 +8,16 @@ import torch
 import torchbudget as tb
 from tests.gpu.comparing import (
     LENGTH,
+    Band,
     assert_same,
     fail_both,
     learn_both,
+    long_but,
     pair,
     rows,
     state_of,
 )
+from tests.learners.test_own_rules import RULES, sampler_of
 from torchbudget.engines.sampler import gpu as sampler_gpu
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:Sparse CSR")
@@ -42,12 +45,42 @@ def samplers(name, d, classes=2, **settings):
     return list(pair(functools.partial(getattr(tb, name), d, **settings), classes))
 
 
-@pytest.mark.parametrize("name", SAMPLERS)
+@pytest.mark.parametrize("name", long_but(SAMPLERS, "SSMD", "SSNL", "SOLE", "DKMPerceptron"))
 def test_every_rule_on_a_cut_stream(name):
     x, y = rows(70 * LENGTH, 5)
     x[4] = 0
     trace = learn_both(samplers(name, 5), x, y, cut=37)
     assert trace.queried.sum() > CAP["warmup"]
+
+
+def test_a_steered_run_stops_at_its_budget_whatever_its_rule():
+    greedy = sampler_of(lambda norm: norm > 0)
+    trace = learn_both(list(pair(functools.partial(greedy, 3, rate=0.1, warmup=0))), *rows(45, 3))
+    assert trace.queried.sum() == 24
+
+
+@pytest.mark.parametrize("d", long_but([5, 65], 5))
+def test_a_users_rule_with_parameters_for_each_run(d):
+    make = functools.partial(Band, d, width=[0.2, 1], decay=[0.1, 0.5], rate=[None, 0.2], warmup=2)
+    trace = learn_both(list(pair(make)), *rows(20 * LENGTH, d))
+    assert ((trace.queried.sum(1) > 2) & ~trace.queried.all(1)).all()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", RULES)
+def test_every_operation_that_a_rule_may_use(name):
+    x, y = rows(16 * LENGTH, 3)
+    learn_both(list(pair(functools.partial(sampler_of(RULES[name]), 3, warmup=2))), x / 2, y)
+
+
+def test_a_rule_keeps_the_digits_of_small_values():
+    def is_near(norm):
+        return ((norm.log1p() + norm.expm1() + norm.tanh()) / norm - 3).abs() < 1e-9
+
+    x, y = rows(4, 3)
+    learners = list(pair(functools.partial(sampler_of(is_near), 3, warmup=0)))
+    trace = learn_both(learners, x * torch.tensor([[1e-6], [1e-7], [1e-20], [1]]), y)
+    assert trace.queried.tolist() == [[True, True, True, False]]
 
 
 def test_the_theory_constants_of_ssnl():
@@ -82,7 +115,7 @@ def short_windows(monkeypatch):
         monkeypatch.setattr(sampler_gpu, "fused_shape", lambda *a: fused_shape(*a) and short)
 
 
-@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("path", long_but(PATHS, "blocked", "sparse dual", "first order"))
 def test_every_path_with_three_classes_and_skipped_steps(path, short_windows):
     learners, x, y, layout = on_path(path, 7 * LENGTH, 3, warmup=[3, 0], max_labels=[None, 2])
     order = torch.arange(len(x))[None]
@@ -91,7 +124,7 @@ def test_every_path_with_three_classes_and_skipped_steps(path, short_windows):
     assert trace.stored[0].sum() >= 2
 
 
-@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("path", long_but(PATHS, "fused", "sparse primal"))
 def test_a_fault_and_an_overflow_stop_their_runs_alone(path, short_windows):
     learners, x, y, layout = on_path(path, 5, seed=[0, 1])
     x[3, [2, 7]], x[4, 1] = torch.inf, 1e200
@@ -100,7 +133,7 @@ def test_a_fault_and_an_overflow_stop_their_runs_alone(path, short_windows):
     assert learners[0].diverged.tolist() == [False, True]
 
 
-@pytest.mark.parametrize("path", ["fused", "blocked", "dual", "first order"])
+@pytest.mark.parametrize("path", long_but(["fused", "blocked", "dual", "first order"], "fused"))
 def test_teaching_asking_and_telling_late(path, short_windows):
     learners, x, y, _ = on_path(path, 4)
     for learner in learners:
@@ -116,11 +149,14 @@ def test_runs_in_groups_of_one(monkeypatch, short_windows):
     learn_both(learners, layout(x), torch.stack([y, -y]), order=torch.tensor([[0, 1], [2, 0]]))
 
 
-@pytest.mark.parametrize("form", ["primal", "dual"])
-def test_nearly_parallel_rows_keep_their_variance(form):
+@pytest.mark.long
+@pytest.mark.parametrize("path", ["fused", "blocked", "dual"])
+def test_nearly_parallel_rows_keep_their_variance(path, monkeypatch):
+    if path == "blocked":
+        monkeypatch.setattr(sampler_gpu, "fused_shape", lambda *_: None)
     x, y = rows(12 * LENGTH, 3)
     x = (x * torch.tensor([1, 1, 0]) + torch.tensor([1e4, 1e4, 1])).float()
-    kernel, _ = samplers("RLS", 3, form=form, max_labels=None)
+    kernel, _ = samplers("RLS", 3, form="dual" if path == "dual" else "primal", max_labels=None)
     kernel.learn(x, y)
     x = x.double()
     exact = torch.linalg.solve(x.T @ x + torch.eye(3), x.T @ y.double())
@@ -128,15 +164,18 @@ def test_nearly_parallel_rows_keep_their_variance(form):
     torch.testing.assert_close(kernel(x)[:, 0].cpu(), x @ exact, rtol=0, atol=1e-4)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("d", [1, 17, 64])
 def test_the_fused_kernel_at_each_width(d):
     learn_both(samplers("SS", d), *rows(35 * LENGTH, d))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["SS", "DGS", "PAA"])
-def test_rows_as_wide_as_an_image(name):
-    x, y = rows(40, 784)
-    x = x[torch.arange(75 * LENGTH) % 40] / 28 + rows(75 * LENGTH, 784)[0] / 280
-    learners = samplers(name, 784, max_labels=None, **{"beta" if name == "PAA" else "reg": 0.1})
+def test_wide_rows_of_which_many_are_stored(name):
+    d = 100 if LENGTH == 1 else 784
+    x, y = rows(40, d)
+    x = (x[torch.arange(75 * LENGTH) % 40] + rows(75 * LENGTH, d)[0] / 10) / d**0.5
+    learners = samplers(name, d, max_labels=None, **{"beta" if name == "PAA" else "reg": 0.1})
     trace = learn_both(learners, x, y[torch.arange(len(x)) % 40])
     assert 5 < trace.queried.sum() < len(x)

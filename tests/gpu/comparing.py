@@ -24,6 +24,12 @@ class Band(tb.RuleSampler):
         return torch.where(variance > 3, coin < 0.5, in_band)
 
 
+def long_but(values, *quick):
+    """Return parameters of which only the ``quick`` ones run by default."""
+    marks = {True: (), False: pytest.mark.long}
+    return [pytest.param(value, marks=marks[value in quick], id=str(value)) for value in values]
+
+
 def rows(n, d, classes=2, density=1.0):
     generator = torch.Generator().manual_seed(n + d)
     x = torch.randn(n, d, generator=generator, dtype=torch.float64)
@@ -59,14 +65,27 @@ def assert_same(found, expected, tolerance=1e-9):
 def learn_both(learners, x, y, cut=None, tolerance=1e-9, order=None, stream=None):
     """The kernel takes the stream in two calls if it is cut; the reference takes it whole."""
     kernel, reference = learners
+    if isinstance(reference, tb.OneVsRest):
+        teach_every_class(learners, x, reference.n_classes)
     order = torch.arange(x.shape[0])[None] if order is None else order
     pieces = order.tensor_split([cut], 1) if cut else [order]
     traces = [kernel.learn(x, y, order=piece, stream=stream, trace=True) for piece in pieces]
     expected = reference.learn(x, y, order=order, stream=stream, trace=True)
+    if expected.margin.dim() == 3:
+        best, second = expected.margin.topk(2).values.unbind(2)
+        assert not ((best - second < tolerance) & (best != 0)).any(), "rounding breaks this tie"
     found = type(expected)(*(torch.cat(parts, 1) for parts in zip(*traces, strict=True)))
     assert_same(found, expected, tolerance)
     assert_same(*map(state_of, learners), tolerance)
     return expected
+
+
+def teach_every_class(learners, like, n_classes):
+    """The heads of unseen classes tie, and a card's rounding may pick another of them to win."""
+    x, _ = rows(n_classes, like.shape[1])
+    x = x.to(like.dtype) if like.layout == torch.strided else x.to_sparse_csr()
+    for learner in learners:
+        learner.teach(x, torch.arange(n_classes))
 
 
 def state_of(learner):

@@ -18,3 +18,7 @@ def _call(function, *arguments, **keywords):
 
 def pytest_configure():
     interpreter.InterpretedFunction.__call__ = _call
+    # Several operations for each integer one, which only feed assertions that are switched off.
+    interpreter.interpreter_builder.options = interpreter.InterpreterOptions(
+        sanitize_overflow=False
+    )

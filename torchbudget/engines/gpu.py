@@ -16,6 +16,9 @@ Value: TypeAlias = tl.tensor  # a scalar, a tile or a pointer
 Parts: TypeAlias = tl.tuple  # a named tuple of those
 
 WARP = 32
+# The architectures where a float64 `tl.dot` is a matrix instruction: the A100's and the H100's.
+FLOAT64_MMA = (80, 90)
+_REGISTERS_A_PROGRAM, _REGISTERS_A_THREAD = 2**16, 255
 INFINITY = tl.constexpr(float("inf"))
 
 
@@ -23,6 +26,19 @@ def launch(kernel: Any, grid: tuple[int, ...], block: Block, *arguments: Any, **
     """Queue a kernel on the block's device. Every kernel takes the block first."""
     with torch.cuda.device_of(block.y):
         kernel[grid](block, *arguments, **options(**shape))
+
+
+def architecture(block: Block) -> int:
+    """Return the compute capability of the block's card, such as 86."""
+    if triton.knobs.runtime.interpret:
+        return FLOAT64_MMA[-1]
+    with torch.cuda.device_of(block.y):
+        return triton.runtime.driver.active.get_current_target().arch
+
+
+def most_registers(warps: int) -> int:
+    """Return all that a thread can have. Left to itself, the assembler spills to use fewer."""
+    return min(_REGISTERS_A_PROGRAM // (warps * WARP), _REGISTERS_A_THREAD)
 
 
 def options(warps: int, registers: int | None = None) -> dict[str, int | None]:

@@ -24,8 +24,9 @@ from torchbudget.engines.gradient.gpu_parts import AER, Layout, Run
 LARGEST_STEP = tl.constexpr(gradient.LARGEST_STEP)
 
 WIDEST_DENSE = 128
-MOST_SLOTS = 4096  # a step's reads are one tile; a larger k runs as plain torch
+MOST_SLOTS = 2048  # a step's reads are one tile; a larger k runs as plain torch
 _LEAST_SLOTS = 8
+_CELLS_A_THREAD, _MOST_WARPS = 4, 8
 
 
 class Shape(NamedTuple):
@@ -34,16 +35,18 @@ class Shape(NamedTuple):
     registers: int | None = None
 
 
-def launch_shape(n_features: int, variant: Variant) -> Shape:
+def launch_shape(n_features: int, n_slots: int, variant: Variant, architecture: int) -> Shape:
     """Return as few warps as hold the form: each more adds a barrier to every reduction."""
-    if n_features <= WIDEST_DENSE:
-        return Shape(grouped=False, warps=1)
-    width = _grouped_layout(n_features).width
+    grouped, width = n_features > WIDEST_DENSE, _grouped_layout(n_features).width
+    warps = min(max(max(width, n_slots) // (_CELLS_A_THREAD * gpu.WARP), 1), _MOST_WARPS)
+    # Where float64 is slow, few programs keep a multiprocessor busy, and none need save registers.
+    if architecture not in gpu.FLOAT64_MMA or n_slots > gpu.WARP or warps > 1:
+        return Shape(grouped, warps, gpu.most_registers(warps))
     # Left to itself, the assembler spills in these, to fit more programs on a multiprocessor.
     registers = 168 if width > gpu.WARP else None
-    if variant.rule == gradient.AELR:
+    if grouped and variant.rule == gradient.AELR:
         registers = 255 if variant.two_phase else registers or 128
-    return Shape(True, min(max(width // (4 * gpu.WARP), 1), 8), registers)
+    return Shape(grouped, warps, registers)
 
 
 def _grouped_layout(n_features: int) -> Layout:
@@ -58,7 +61,8 @@ def advance(
     if most_reads > MOST_SLOTS:
         reference.advance(block, settings, state, record, variant)
         return
-    grouped, warps, registers = launch_shape(n_features, variant)
+    n_slots = max(triton.next_power_of_2(most_reads), _LEAST_SLOTS)
+    grouped, warps, registers = launch_shape(n_features, n_slots, variant, gpu.architecture(block))
     form: ModuleType = gpu_grouped
     layout = _grouped_layout(n_features)
     if not grouped:
@@ -70,7 +74,7 @@ def advance(
         (n_runs,),
         *(block, settings, state, record, gpu.constants(variant), gpu.constants(layout), boost),
         *(n_features, block.y.shape[1], block.n_steps, n_traced, most_reads),
-        max(triton.next_power_of_2(most_reads), _LEAST_SLOTS),
+        n_slots,
         *(form.enter, form.draw, form.update, form.settle),
         warps=warps,
         registers=registers,

@@ -27,12 +27,15 @@ class Shape(NamedTuple):
     warps: int
 
 
-def fused_shape(n_features: int, n_heads: int, variant: Variant) -> Shape | None:
+def fused_shape(n_features: int, n_heads: int, variant: Variant, architecture: int) -> Shape | None:
     """Return as few warps as hold P with no spills, or None where the blocked form must serve."""
+    has_mma = architecture in gpu.FLOAT64_MMA  # without it, a product's operands fill the registers
     if n_heads > 1:
-        return Shape(32, 4) if max(n_features, n_heads) <= _LEAST_DOT else None
+        return Shape(32 if has_mma else 16, 4) if max(n_features, n_heads) <= _LEAST_DOT else None
     if n_features <= _LEAST_DOT:
-        return Shape(32, 2 if variant.delayed else 1)
+        return Shape(32 if has_mma else 16, 2 if variant.delayed or not has_mma else 1)
+    if not has_mma:
+        return Shape(16, 4) if n_features <= 32 else None
     return Shape(32, 4 if n_features <= 32 else 8) if n_features <= WIDEST_FUSED else None
 
 
@@ -48,15 +51,14 @@ def _advance(
     fuses = form == "primal" and not block.is_sparse
     if n_heads > MOST_HEADS:
         getattr(reference, form)(block, settings, state, record, variant)
-    elif fuses and (shape := fused_shape(n_features, n_heads, variant)):
+    elif fuses and (shape := fused_shape(n_features, n_heads, variant, gpu.architecture(block))):
         size, warps = shape
         width = max(triton.next_power_of_2(n_features), _LEAST_DOT)
         tiles = size, width, 1 if n_heads == 1 else _LEAST_DOT
         constants, *rule = compiled_for(settings, variant)
         parts = settings, state, record, constants, sizes, *rule
-        gpu.launch(
-            fused_steps, (n_runs,), block, *parts, *tiles, *lengths(block, record), warps=warps
-        )
+        arguments, registers = (*parts, *tiles, *lengths(block, record)), gpu.most_registers(warps)
+        gpu.launch(fused_steps, (n_runs,), block, *arguments, warps=warps, registers=registers)
     else:
         _advance_in_groups(form, block, (settings, state, record), variant, sizes)
 
@@ -69,7 +71,7 @@ def _advance_in_groups(
     keep_sparse, copy_bytes = block.is_sparse and form != "primal", 8 * size * sizes.n_features
     by_stream = keep_sparse and n_streams < n_runs and n_streams * copy_bytes <= SCRATCH_BYTES
     # A window's temporaries are alive until the next one's have been made.
-    n_copies = 0 if by_stream else 5 if form == "primal" else 2
+    n_copies = 0 if by_stream else 6 if form == "primal" else 2
     per_run = n_copies * copy_bytes + 8 * size * (8 * capacity + 4 * size + 4 * sizes.n_heads)
     group = max(SCRATCH_BYTES // per_run, 1)
     group = group - group % 16 or group  # Triton compiles anew for pointers aligned differently

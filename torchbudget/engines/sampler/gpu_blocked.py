@@ -9,12 +9,22 @@ from torch import Tensor
 
 from torchbudget.engines import gpu
 from torchbudget.engines.block import Block
-from torchbudget.engines.sampler import ASK, Record, Settings, State, Variant, gpu_rows
+from torchbudget.engines.sampler import (
+    ASK,
+    Record,
+    Settings,
+    State,
+    Variant,
+    gpu_rows,
+    gpu_symmetric,
+)
 from torchbudget.engines.sampler.forms import rbf
 from torchbudget.engines.sampler.gpu_deciding import compiled_for
 from torchbudget.engines.sampler.gpu_rows import Sizes
 from torchbudget.engines.sampler.gpu_scans import Lessons, Products, lengths, scan_window
 from torchbudget.engines.sampler.gpu_window import Window, add_rows, stored_rows
+
+_WARPS = 4
 
 
 class Call(NamedTuple):
@@ -39,7 +49,7 @@ class Call(NamedTuple):
     def scan(self, first: int, rows: Tensor, products: Products, second_order: bool) -> Lessons:
         steps = torch.zeros_like(products.margins)
         mix = torch.zeros_like(products.gram) if second_order else products.gram
-        lessons = Lessons(steps, mix, torch.full_like(rows, -1))
+        lessons = Lessons(steps, mix, *rows.new_full((2, *rows.shape), -1))
         constants, *rule = compiled_for(self.settings, self.variant)
         parts = self.settings, self.state, self.record, constants, self.sizes
         tiles = self.size, triton.next_power_of_2(self.sizes.n_heads), second_order
@@ -54,7 +64,7 @@ class Call(NamedTuple):
         )
         arguments += lengths(self.block, self.record)
         # Few scans share a multiprocessor, so saving registers would gain nothing.
-        shape = {"warps": self.warps, "registers": 255 if self.warps <= 8 else None}
+        shape = {"warps": self.warps, "registers": gpu.most_registers(self.warps)}
         gpu.launch(scan_window, (len(rows),), self.block, *arguments, **shape)
         return lessons
 
@@ -70,14 +80,24 @@ def first_order(call: Call) -> None:
 
 def primal(call: Call) -> None:
     weights, inverse = call.state.weights, call.state.inverse
+    n_runs, n_features, _ = inverse.shape
+    grid = n_runs, triton.cdiv(n_features, gpu_symmetric.TILE.value)
+
+    def launch(kernel: object, *arguments: object) -> None:
+        gpu.launch(kernel, grid, call.block, *arguments, n_features, call.size, warps=_WARPS)
+
     for first, window in call.windows():
-        gains = window.x @ inverse
-        products = Products(window.margins(weights), gains @ window.x.mT, window.norm)
+        matrices = gpu_symmetric.Matrices(inverse, window.x, torch.empty_like(window.x))
+        launch(gpu_symmetric.half_gains, matrices)
+        half_gram = matrices.gains @ window.x.mT
+        gram = (half_gram + half_gram.mT).contiguous()
+        products = Products(window.margins(weights), gram, window.norm)
         lessons = call.scan(first, window.rows, products, second_order=True)
         if call.variant.mode != ASK:
-            roots = _mixed(lessons, gains)
+            roots = inverse.new_zeros(window.x.shape)
+            launch(gpu_symmetric.stored_roots, matrices, lessons, roots)
+            launch(gpu_symmetric.subtract_roots, inverse, lessons.listed, roots)
             weights.baddbmm_(lessons.steps, roots)
-            inverse.baddbmm_(roots.mT, roots, alpha=-1)
 
 
 def dual(call: Call) -> None:
@@ -100,17 +120,15 @@ def dual(call: Call) -> None:
         if call.variant.mode != ASK:
             # reg·Px for each row, as a combination of the stored rows and itself
             gains = (slots == lessons.places[:, :, None]).double()
-            factor_rows = _mixed(lessons, gains.baddbmm_(solved, state.factor, alpha=-1)).mul_(
-                scale
-            )
+            gains.baddbmm_(solved, state.factor, alpha=-1)
+            # A row that was not stored may be NaN, which a zero in `mix` would not remove.
+            gains.masked_fill_(lessons.places[:, :, None] < 0, 0)
+            factor_rows = (lessons.mix @ gains).mul_(scale)
             state.dual_weights.baddbmm_(lessons.steps * scale, factor_rows)
             new = window.rows, lessons.places, window.norm, factor_rows, capacity, width
             grid = window.rows.shape
-            gpu.launch(gpu_rows.append_rows, grid, call.block, call.sizes, state, *new, warps=4)
+            gpu.launch(
+                gpu_rows.append_rows, grid, call.block, call.sizes, state, *new, warps=_WARPS
+            )
     if not call.variant.rbf:
         add_rows(call.block, state.weights, state.dual_weights - before, stored)
-
-
-def _mixed(lessons: Lessons, gains: Tensor) -> Tensor:
-    # A row that was not stored may be NaN, which a zero in `mix` would not remove.
-    return lessons.mix @ gains.masked_fill_(lessons.places[:, :, None] < 0, 0)

@@ -27,6 +27,7 @@ class Lessons(NamedTuple):
     steps: Any  # [runs, heads, size]
     mix: Any  # [runs, size, size], lower triangular; not for the first-order forms, where U = X
     places: Any  # [runs, size]: the number of rows stored before this one, or -1 if it was not
+    listed: Any  # [runs, size]: the rows stored, in order, and then -1
 
 
 def lengths(block: Block, record: Record) -> tuple[int, int, int]:
@@ -128,7 +129,9 @@ def scan_window(
     own, is_head = run * size + index, heads < sizes.n_heads
     head_start = (run * sizes.n_heads + heads) * size
     margins = tl.load(products.margins + head_start[:, None] + index[None, :], is_head[:, None], 0)
-    outputs = (lessons.steps + head_start, is_head, lessons.places + run * size)
+    tally = open_run(state, record, run)
+    listed = lessons.listed + run * size - tally.learnt.stored
+    outputs = (lessons.steps + head_start, is_head, lessons.places + run * size, listed)
     if second_order:
         variance = tl.load(products.gram + own * size + index)
         gram = tl.load(products.gram + own[:, None] * size + index[None, :])
@@ -140,7 +143,7 @@ def scan_window(
     tally, _ = scan(
         *(block, settings, state, record, variant, sizes),
         Place(run, first, n_rows, n_steps, n_traced),
-        *(tl.load(window_rows + own), open_run(state, record, run), look, form),
+        *(tl.load(window_rows + own), tally, look, form),
         *(rule, clock, n_parameters),
         _eliminate if second_order else _note_step,
     )
@@ -149,9 +152,10 @@ def scan_window(
 
 @triton.jit
 def _report(outputs: Parts, at: Value, steps: Value, n_stored: Value) -> None:
-    steps_home, is_head, places = outputs
+    steps_home, is_head, places, listed = outputs
     tl.store(steps_home + at, steps, is_head)
     tl.store(places + at, n_stored)
+    tl.store(listed + n_stored, at)
 
 
 @triton.jit
