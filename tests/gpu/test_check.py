@@ -37,6 +37,7 @@ def test_with_no_card_it_says_how_to_rehearse(monkeypatch, capsys):
     assert "no CUDA device. --rehearse" in capsys.readouterr().err
 
 
+@pytest.mark.long
 def test_a_sweep_is_killed_and_resumed_where_mnist_cannot_be_had(tmp_path, monkeypatch, capsys):
     write_noise = resume.write_noise
     monkeypatch.setattr(resume, "write_noise", lambda folder, _: write_noise(folder, 1200))
