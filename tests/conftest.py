@@ -13,7 +13,7 @@ torch.set_num_threads(1)
 
 # One worker compiles the CPU kernels while the other takes what needs none of them.
 FIRST_FILES = [
-    "tests/contract/test_a_run_is_its_own.py",
+    "tests/contract/test_promises.py",
     "tests/gpu/test_interpreter.py",
     "tests/gpu/test_compiled.py",
     "tests/data/",

@@ -1,37 +1,49 @@
 """Batched PyTorch learners that pay for attributes or labels.
 
 The names in ``__all__`` are the public interface, with those of ``torchbudget.data``,
-``torchbudget.theory`` and ``torchbudget.sklearn``. Every other module is private.
+``torchbudget.sweep``, ``torchbudget.theory`` and ``torchbudget.sklearn``. All else is private.
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from torchbudget import attributes, labels
-from torchbudget.attributes import *  # noqa: F403
-from torchbudget.labels import *  # noqa: F403
-from torchbudget.learner import Learner
-from torchbudget.prediction import BestSubset, EarlyExit
-from torchbudget.settings import grid
+if TYPE_CHECKING:
+    from torchbudget.attributes import *  # noqa: F403
+    from torchbudget.checking import check_learner as check_learner
+    from torchbudget.labels import *  # noqa: F403
+    from torchbudget.learner import Learner as Learner
+    from torchbudget.prediction import *  # noqa: F403
+    from torchbudget.settings import grid as grid
 
 __version__ = "0.1.0"
 
-# Imported on first use: the learners need neither pandas, pydantic nor matplotlib.
-_LAZY = {
-    "run_sweep": "torchbudget.sweep",
-    "load_run": "torchbudget.sweep",
-    "write_report": "torchbudget.report",
+# Each is imported on first use, so that the command line can answer without torch.
+_HOMES = {
+    "attributes": "AELR AER AERR AdaptiveMoments AttributeLearner Baseline Lasso Ridge "
+    "TwoPhaseAELR TwoPhaseAERR",
+    "labels": "BBQ DGS DKMPerceptron OneVsRest PAA Perceptron RLS RandomSampler RuleSampler SOLE "
+    "SOP SS SSMD SSNL",
+    "checking": "check_learner",
+    "learner": "Learner",
+    "prediction": "BestSubset EarlyExit",
+    "report": "write_report",
+    "settings": "grid",
+    "sweep": "load_run run_sweep",
 }
+_HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
+_MODULES = (*_HOMES, "data", "theory", "sklearn")
 
-__all__ = ["BestSubset", "EarlyExit", "Learner", "grid"]
-__all__ += attributes.__all__
-__all__ += labels.__all__
-__all__ += list(_LAZY)
+__all__ = sorted(_HOME_OF)
 
 
 def __getattr__(name: str) -> Any:
-    if name in _LAZY:
-        return getattr(import_module(_LAZY[name]), name)
-    if name in ("data", "theory", "sklearn"):
+    if name in _HOME_OF:
+        globals()[name] = getattr(import_module(f"torchbudget.{_HOME_OF[name]}"), name)
+        return globals()[name]
+    if name in _MODULES:
         return import_module(f"torchbudget.{name}")
     raise AttributeError(f"module 'torchbudget' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__", "data", "sklearn", "sweep", "theory"]

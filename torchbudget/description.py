@@ -62,7 +62,8 @@ def footprint(learner: Learner, n_steps: int) -> Footprint:
 
 def coefficients(learner: Learner) -> tuple[Tensor, Tensor] | None:
     """Return the float64 weights and intercepts, or None for a learner that is not linear."""
-    return learner._linear() if learner._is_linear else None
+    with learner._turn:
+        return learner._linear() if learner._is_linear else None
 
 
 def _defaults(cls: type[Learner]) -> dict[str, Any]:

@@ -1,5 +1,16 @@
 """The root of the errors that a user can mend, as opposed to faults in this library."""
 
+import inspect
+import warnings
+
 
 class UsageError(ValueError):
     """The message names the cause. The command line shows it with no traceback."""
+
+
+def warn(message: str) -> None:
+    """Warn, at the line of the caller's own code."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("torchbudget."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, stacklevel=level)

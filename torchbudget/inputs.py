@@ -1,6 +1,8 @@
 """Check what a caller passes to ``learn`` and ``forward``, and put it in the engines' form."""
 
 import warnings
+from collections import Counter
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -8,23 +10,74 @@ import torch
 from torch import Tensor
 
 from torchbudget.engines.block import Block
+from torchbudget.errors import UsageError
 
 
 def as_tensor(data: Any, name: str) -> Tensor:
-    """Return a dense or CSR tensor for a tensor, an array, a list or a SciPy sparse matrix."""
+    """Return a dense or CSR tensor for a tensor, an array, a list, a frame or a SciPy matrix."""
     if isinstance(data, Tensor):
+        if data.is_complex():
+            raise ValueError(f"{name} must hold real numbers, but is {data.dtype}.")
         if data.layout in (torch.strided, torch.sparse_csr):
             return data
         return data.to_sparse_csr()
     if hasattr(data, "tocsr"):
         csr = data.tocsr(copy=True)
         csr.sum_duplicates()
-        row_start, columns, values = map(torch.from_numpy, (csr.indptr, csr.indices, csr.data))
-        return csr_tensor(row_start, columns, values, csr.shape)
+        row_start, columns = map(torch.from_numpy, (csr.indptr, csr.indices))
+        return csr_tensor(row_start, columns, as_tensor(csr.data, name), csr.shape)
+    return torch.from_numpy(np.require(as_array(data, name), requirements=["C", "W"]))
+
+
+def as_array(data: Any, name: str) -> np.ndarray:
+    """Return dense real numbers on the host. A masked or a missing cell becomes NaN."""
+    if isinstance(data, Tensor):
+        data = as_tensor(data, name).detach().to_dense().to("cpu", torch.float64).numpy()
+    elif isinstance(data, list | tuple) and any(isinstance(item, Tensor) for item in data):
+        data = [as_array(item, name) for item in data]  # NumPy cannot read a tensor on a card
+    elif hasattr(data, "iloc"):
+        data = _frame_values(data, name)
     array = np.asarray(data)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold real numbers, but holds {array.ravel()[:3].tolist()}.")
-    return torch.from_numpy(np.require(array, requirements=["C", "W"]))
+    return np.where(data.mask, np.nan, array) if np.ma.is_masked(data) else array
+
+
+def _frame_values(data: Any, name: str) -> np.ndarray:
+    if data.ndim == 1 and data.dtype.kind == "O":  # a row of a frame whose columns differ in type
+        data = data.astype(object).convert_dtypes()
+        if all(isinstance(cell, Real | np.bool_) for cell in data.dropna()):
+            data = data.astype("Float64")
+    kinds = data.dtypes.items() if data.ndim == 2 else [(data.name, data.dtype)]
+    for column, dtype in kinds:
+        if dtype.kind not in "biuf":
+            raise ValueError(f"{name} must hold real numbers, but column {column!r} is {dtype}.")
+    array = data.to_numpy()
+    return array if array.dtype.kind != "O" else data.to_numpy(np.float64, na_value=np.nan)
+
+
+def column_names(x: Any) -> list[str] | None:
+    """Return the names in a DataFrame or in one of its rows, if all are text."""
+    if isinstance(x, Tensor) or not hasattr(x, "iloc"):
+        return None
+    names = list(x.axes[-1])
+    return names if all(isinstance(name, str) for name in names) else None
+
+
+def in_order(x: Any, known: list[str] | None) -> Any:
+    """Return x with its columns matched by name, where it has names and some are known."""
+    if known is None or (names := column_names(x)) is None or names == known:
+        return x
+    missing, unknown = (
+        list(Counter(a) - Counter(b)) for a, b in ((known, names), (names, known))
+    )
+    if missing or unknown or len(set(names)) < len(names):
+        faults = [f"lacks {missing[:5]}"] * bool(missing) + [f"has {unknown[:5]}"] * bool(unknown)
+        raise UsageError(
+            "x must have the columns that were learnt from, but "
+            f"{' and '.join(faults) or 'its repeated names are in another order'}."
+        )
+    return x[known]
 
 
 def csr_tensor(row_start: Tensor, columns: Tensor, values: Tensor, shape: Any) -> Tensor:
@@ -60,7 +113,7 @@ def make_block(
     x = as_tensor(x, "x").detach().to(device)
     y = as_tensor(y, "y").detach().to(device, torch.float64)
     sparse = x.layout == torch.sparse_csr
-    if x.dim() not in ((2,) if sparse else (2, 3)) or x.is_complex():
+    if x.dim() not in ((2,) if sparse else (2, 3)):
         raise ValueError(
             "x must be real, and [rows, features] or (if dense) [streams, rows, features], "
             f"but it is {x.dtype} {list(x.shape)}."

@@ -3,7 +3,8 @@
 import torchbudget.attributes  # defining a learner registers it
 import torchbudget.labels  # noqa: F401
 from torchbudget.description import describe
-from torchbudget.learner import BUILT_IN, Learner
+from torchbudget.learner import Learner
+from torchbudget.runs import BUILT_IN
 
 
 def learner_classes() -> dict[str, type[Learner]]:

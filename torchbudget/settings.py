@@ -1,5 +1,6 @@
 """Hyper-parameters that take one value a run: grids, allowed ranges and broadcasting."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -48,6 +49,16 @@ class Domain:
                 return number
         raise SettingError(name, value, self.expected)
 
+    def as_given(self, values: Any) -> Any:
+        """Return a tensor of stored values as a caller would write them."""
+        if not isinstance(values, Tensor):
+            return values
+        return [None if value == self.absent else value for value in values.flatten().tolist()]
+
+
+class _Column(list[Any]):
+    """A list that ``grid`` made. An option that runs share takes the value that it repeats."""
+
 
 POSITIVE = Domain("must be a finite number above 0.", lambda v: 0 < v < math.inf)
 NON_NEGATIVE = Domain("must be a finite number, 0 or more.", lambda v: 0 <= v < math.inf)
@@ -72,7 +83,23 @@ def grid(**axes: Any) -> dict[str, Any]:
     values = {name: _as_sequence(name, axis) for name, axis in axes.items()}
     _check_size(math.prod(map(len, values.values())))
     columns = zip(*itertools.product(*values.values()), strict=True)
-    return {name: list(column) for name, column in zip(values, columns, strict=True)}
+    return {name: _Column(column) for name, column in zip(values, columns, strict=True)}
+
+
+def taking_grids(init: Callable[..., None]) -> Any:
+    """Let a learner's constructor take a grid in which its shared options have one value."""
+
+    @functools.wraps(init)
+    def wrapped(self: Any, *given: Any, **named: Any) -> None:
+        for name, values in named.items():
+            if isinstance(values, _Column) and name not in self._all_domains():
+                if any(value is not values[0] for value in values):
+                    reason = "all runs share this option. Build a learner for each value, or sweep."
+                    raise SettingError(name, sorted(set(map(str, values))), reason)
+                named[name] = values[0]
+        init(self, *given, **named)
+
+    return wrapped
 
 
 def broadcast(values: Mapping[str, PerRun], domains: Mapping[str, Domain]) -> dict[str, Tensor]:
@@ -103,7 +130,9 @@ def _as_sequence(name: str, value: Any) -> Sequence[Any]:
     items = value if isinstance(value, Sequence) else list(value)
     if not items:
         raise SettingError(name, value, "needs at least one value.")
-    return items
+    if isinstance(items, range) or not any(isinstance(item, Tensor) for item in items):
+        return items
+    return [item.tolist() if isinstance(item, Tensor) else item for item in items]
 
 
 def _check_size(n_runs: int) -> None:

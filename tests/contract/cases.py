@@ -1,19 +1,22 @@
-"""Every learner in the registry, the other forms of some, and a short stream to try them on."""
+"""Every learner in the registry, two as users write them, the other forms of some, and rows."""
 
 import os
 from dataclasses import dataclass, field
 
 import pytest
-import torch
 
-import torchbudget as tb
-from torchbudget.attributes.base import AttributeLearner
+from tests.contract.own_learners import Band, UniformSGD
+from torchbudget.checking.subject import N_ROWS, Subject
+from torchbudget.checking.subject import assert_close as assert_close
+from torchbudget.checking.subject import assert_identical as assert_identical
+from torchbudget.checking.subject import outcome as outcome
 from torchbudget.description import describe
 from torchbudget.registry import learner_classes
 
 DEVICE = os.environ.get("TORCHBUDGET_TEST_DEVICE", "cpu")
 BACKENDS = os.environ.get("TORCHBUDGET_TEST_BACKENDS", "reference,cpu").split(",")
-N_FEATURES, N_ROWS = 7, 50
+N_FEATURES = 7
+CLASSES = learner_classes() | {"band": Band, "uniform-sgd": UniformSGD}
 
 # Settings under which fifty rows reach every branch: past the warm-up, and into a second phase.
 _BRISK = {"warmup": 3, "threshold": 0.1, "eta": 0.05, "n_examples": N_ROWS, "kappa": 0.4}
@@ -27,36 +30,34 @@ class Case:
 
     @property
     def cls(self):
-        return learner_classes()[self.name]
+        return CLASSES[self.name]
 
     @property
     def reads_attributes(self):
-        return issubclass(self.cls, AttributeLearner)
+        return self.subject().reads_attributes
 
     def __str__(self):
         details = [f"{key}={value}" for key, value in self.options.items()]
         return ",".join([self.name, *details, *["classes"] * bool(self.n_classes)])
 
-    def make(self, backend=BACKENDS[-1], seed=(3, 7, 9), device=DEVICE, **options):
+    def subject(self, backend=BACKENDS[-1]):
         brisk = {
             key: value for key, value in _BRISK.items() if key in describe(self.cls).parameters
         }
-        options = {**brisk, **self.options, **options, "dtype": torch.float64}
-        learner = self.cls(N_FEATURES, seed=seed, backend=backend, device=device, **options)
-        return tb.OneVsRest(learner, self.n_classes) if self.n_classes else learner
+        options = brisk | self.options | {"backend": backend, "device": DEVICE}
+        return Subject(self.cls, options, N_FEATURES, self.n_classes, n_interrupts=50)
+
+    def make(self, backend=BACKENDS[-1], **options):
+        return self.subject(backend).make(**options)
 
     def stream(self, n_rows=N_ROWS, seed=0):
-        generator = torch.Generator().manual_seed(seed)
-        x = torch.randn(n_rows, N_FEATURES, generator=generator, dtype=torch.float64)
-        noisy = x + 0.3 * torch.randn(x.shape, generator=generator)
-        y = noisy[:, : self.n_classes].argmax(1) if self.n_classes else noisy[:, :2].sum(1).sign()
-        return torch.nn.functional.normalize(x).to(DEVICE), y.double().to(DEVICE)
+        return self.subject().stream(n_rows, seed)
 
     def other_label(self, y):
-        return (y + 1) % self.n_classes if self.n_classes else -y
+        return self.subject().other_label(y)
 
 
-CASES = [Case(name) for name in learner_classes()] + [
+CASES = [Case(name) for name in CLASSES] + [
     Case("ss", {"form": "dual"}),
     Case("dgs", {"kernel": "rbf"}),
     Case("ssmd", {"rate": 0.3}),
@@ -75,22 +76,3 @@ every_learner = _over(CASES)
 every_attribute_learner = _over([case for case in CASES if case.reads_attributes])
 every_sampler = _over([case for case in CASES if not case.reads_attributes])
 every_backend = pytest.mark.parametrize("backend", BACKENDS)
-
-
-def outcome(learner, runs=slice(None)):
-    """Return what a user can see of these runs: predictions on fixed rows, and the counters."""
-    generator = torch.Generator().manual_seed(99)
-    probe = torch.randn(N_FEATURES + 2, N_FEATURES, generator=generator, dtype=torch.float64) / 3
-    seen = {"predictions": learner(probe).transpose(0, 1)}
-    for name in ("examples_seen", "attributes_read", "labels_queried", "examples_stored"):
-        if hasattr(learner, name):
-            seen[name] = getattr(learner, name).clone()
-    return {name: value.cpu()[runs] for name, value in seen.items()}
-
-
-def assert_close(actual, expected):
-    torch.testing.assert_close(actual, expected, rtol=1e-8, atol=1e-9, equal_nan=True)
-
-
-def assert_identical(actual, expected):
-    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)

@@ -2,7 +2,7 @@ from tests.contract.cases import BACKENDS
 
 # The reference is slow. Every learner is compared with it once; one of each kind takes every test.
 _ON_EVERY_BACKEND = {
-    *("aer", "two-phase-aelr", "baseline", "lasso", "adaptive-moments"),
+    *("aer", "two-phase-aelr", "baseline", "lasso", "uniform-sgd", "adaptive-moments"),
     *("ssnl", "dkm-perceptron", "ss,form=dual", "sole,kernel=rbf,classes"),
 }
 

@@ -1,11 +1,12 @@
 """Add the learners that it lacks to the fixture of the current state format."""
 
+import json
 from pathlib import Path
 
 from safetensors.torch import load_file, save_file
 
 from tests.contract.cases import CASES, outcome
-from torchbudget.learner import STATE_FORMAT
+from torchbudget.saving import STATE_FORMAT
 
 
 def fixture(version):
@@ -14,6 +15,12 @@ def fixture(version):
 
 def group(tensors, prefix):
     return {key.removeprefix(prefix): v for key, v in tensors.items() if key.startswith(prefix)}
+
+
+def version_of(state):
+    """Return the version of the learner that wrote a state. Format 1 holds version 1."""
+    headers = [value for name, value in state.items() if name.rpartition(".")[2] == "learner"]
+    return json.loads(bytes(headers[0].tolist()))["version"] if headers else 1
 
 
 def record(case):

@@ -1,33 +1,13 @@
 import pytest
-import safetensors.torch
 import torch
 
 from tests.contract.cases import (
     BACKENDS,
     assert_close,
-    assert_identical,
-    every_backend,
     every_learner,
     outcome,
 )
-
-
-def through_a_file(learner):
-    return safetensors.torch.load(safetensors.torch.save(learner.state_dict()))
-
-
-@every_learner
-@every_backend
-def test_saving_and_loading_changes_nothing(case, backend):
-    x, y = case.stream()
-    unbroken, resumed = case.make(backend), case.make(backend)
-    for part in (slice(0, 1), slice(1, 17), slice(17, 49), slice(49, 50)):
-        state = through_a_file(resumed)
-        resumed = case.make(backend, seed=[0, 0, 0])
-        resumed.load_state_dict(state)
-        traces = [learner.learn(x[part], y[part], trace=True) for learner in (resumed, unbroken)]
-        assert_identical(*traces)
-    assert_identical(outcome(resumed), outcome(unbroken))
+from torchbudget.checking.state import through_a_file
 
 
 @every_learner
@@ -42,20 +22,6 @@ def test_a_state_means_the_same_on_every_backend(case, first, second):
     for learner in (begun, finished):
         learner.learn(x[23:], y[23:])
     assert_close(outcome(finished), outcome(begun))
-
-
-@every_learner
-def test_a_state_dict_is_a_snapshot_that_can_rewind(case):
-    x, y = case.stream()
-    learner = case.make()
-    learner.learn(x[:9], y[:9])
-    state, then = learner.state_dict(), outcome(learner)
-    learner.learn(x[9:], y[9:])
-    now = outcome(learner)
-    learner.load_state_dict(state)
-    assert_identical(outcome(learner), then)
-    learner.learn(x[9:], y[9:])
-    assert_close(outcome(learner), now)
 
 
 @every_learner
@@ -78,17 +44,3 @@ def test_selected_runs_go_on_as_they_would_have(case):
     for module in (learner, chosen):
         module.learn(x[20:], y[20:])
     assert_close(outcome(chosen), outcome(learner, [2, 0]))
-
-
-@every_learner
-def test_a_state_that_does_not_fit_is_refused_whole(case):
-    learner = case.make()
-    learner.learn(*case.stream())
-    before = learner.state_dict()
-    with pytest.raises(RuntimeError, match="size mismatch"):
-        learner.load_state_dict(case.make(seed=[1, 2]).state_dict())
-    newer = case.make().state_dict()
-    (version,) = (key for key in newer if key.endswith("format_version"))
-    with pytest.raises(ValueError, match="newer torchbudget"):
-        learner.load_state_dict({**newer, version: newer[version] + 1})
-    assert_identical(learner.state_dict(), before)

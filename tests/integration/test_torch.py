@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 import torchbudget as tb
-from torchbudget.attributes.base import AttributeLearner
+from torchbudget.attributes.base import AttributeBuyer
 from torchbudget.registry import learner_classes
 
 D = 6
@@ -148,7 +148,7 @@ def test_asking_in_inference_mode_and_telling_outside_it(name, rows):
     asking, learning = make(name, seed=0), make(name, seed=0)
     learning.learn(x, y)
     for row, target in zip(x, y, strict=True):
-        if isinstance(asking, AttributeLearner):
+        if isinstance(asking, AttributeBuyer):
             with torch.inference_mode():
                 columns = asking.ask()
             asking.tell(row[columns], target)

@@ -6,6 +6,7 @@ from torchbudget.attributes.aer import AER
 from torchbudget.attributes.aerr import AERR, TwoPhaseAERR
 from torchbudget.attributes.baseline import Baseline
 from torchbudget.attributes.lasso import Lasso
+from torchbudget.attributes.own import AttributeLearner
 from torchbudget.attributes.ridge import Ridge
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "AER",
     "AERR",
     "AdaptiveMoments",
+    "AttributeLearner",
     "Baseline",
     "Lasso",
     "Ridge",

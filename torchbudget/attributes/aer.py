@@ -2,9 +2,12 @@
 
 from typing import Unpack
 
+from torch import Tensor
+
 from torchbudget.attributes.base import AttributeOptions
 from torchbudget.attributes.gradient import MAX_READS, GradientLearner
 from torchbudget.engines import gradient
+from torchbudget.saving import check_range
 from torchbudget.settings import POSITIVE, Domain, PerRun, SettingError
 
 
@@ -44,3 +47,7 @@ class AER(GradientLearner, version=1):
         if (most := int(self.k.max())) > 2 * n_features:
             reason = f"AER reads k/2 distinct attributes, and there are only {n_features}."
             raise SettingError("k", most, reason)
+
+    def _check_state(self, state: dict[str, Tensor]) -> None:
+        super()._check_state(state)
+        check_range(state, "k", 2, 2 * self.n_features)

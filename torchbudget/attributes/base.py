@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torchbudget import inputs
 from torchbudget.engines.block import Block
+from torchbudget.guard import Uninterrupted
 from torchbudget.learner import Learner, LearnerOptions, PaidValueError
 from torchbudget.settings import CAP, PerRun
 
@@ -32,7 +33,7 @@ class RowStepper(NamedTuple):
     step: Callable[[], None]
 
 
-class AttributeLearner(Learner):
+class AttributeBuyer(Learner):
     """Linear regression that pays for each attribute it reads.
 
     Args:
@@ -64,34 +65,20 @@ class AttributeLearner(Learner):
 
         Asking changes nothing, so the answer stays the same until ``tell``.
         """
-        if "wanted" not in self._prepared:
-            self._prepared["wanted"] = sorted(set(self._stepper().wanted()) - {-1})
-        return list(self._prepared["wanted"])
+        with self._turn:
+            return list(self._wanted(self._stepper()))
 
     def tell(self, values: Any, y: float) -> None:
         """Learn from the values of the columns that ``ask`` returned, in that order."""
-        columns, stepper = self.ask(), self._stepper()
-        if not columns:
-            raise ValueError(
-                "this learner wants no more values: its budget is spent or it diverged."
-            )
-        values = np.asarray(values.cpu() if isinstance(values, Tensor) else values, np.float64)
-        if values.shape != (len(columns),):
-            raise ValueError(
-                f"expected {len(columns)} values, for columns {columns}, "
-                f"but got shape {list(values.shape)}."
-            )
-        if not np.isfinite(values).all():
-            column = columns[np.isfinite(values).argmin()]
-            raise PaidValueError(f"the value of column {column} is not finite; nothing was learnt.")
-        if not math.isfinite(y := float(y)):
-            raise ValueError(f"the target must be finite, but is {y}; nothing was learnt.")
-        row = np.zeros(self.n_features)
-        row[columns] = values
-        inputs.write_row(stepper.x, row)
-        stepper.y[0] = y
-        del self._prepared["wanted"]
-        stepper.step()
+        with self._turn:
+            stepper = self._stepper()
+            inputs.write_row(stepper.x, self._told_row(self._wanted(stepper), values))
+            if not math.isfinite(y := float(y)):
+                raise ValueError(f"the target must be finite, but is {y}; nothing was learnt.")
+            stepper.y[0] = y
+            with Uninterrupted():
+                self._state_changed()
+                stepper.step()
 
     def learn_by_fetching(
         self, fetch: Callable[[int, list[int]], Any], y: Any, rows: Iterable[int] | None = None
@@ -116,9 +103,32 @@ class AttributeLearner(Learner):
                 error.add_note(f"While fetching row {row}. The rows before it were learnt.")
                 raise
 
-    def _checked_call(self, *call: Any) -> Any:
+    def _told_row(self, columns: list[int], values: Any) -> np.ndarray:
+        if not columns:
+            raise ValueError(
+                "this learner wants no more values: its budget is spent or it diverged."
+            )
+        values = inputs.as_array(values, "values")
+        if values.shape != (len(columns),):
+            raise ValueError(
+                f"expected {len(columns)} values, for columns {columns}, "
+                f"but got shape {list(values.shape)}."
+            )
+        if not np.isfinite(values).all():
+            column = columns[np.isfinite(values).argmin()]
+            raise PaidValueError(f"the value of column {column} is not finite; nothing was learnt.")
+        row = np.zeros(self.n_features)
+        row[columns] = values
+        return row
+
+    def _state_changed(self) -> None:
         self._prepared.pop("wanted", None)
-        return super()._checked_call(*call)
+
+    def _wanted(self, stepper: RowStepper) -> list[int]:
+        if "wanted" not in self._prepared:
+            with Uninterrupted():
+                self._prepared["wanted"] = sorted(set(stepper.wanted()) - {-1})
+        return self._prepared["wanted"]
 
     def _check_block(self, block: Block) -> None:
         if block.is_sparse:
@@ -126,7 +136,7 @@ class AttributeLearner(Learner):
         _check_targets(block.y)
 
     def _stepper(self) -> RowStepper:
-        if "stepper" not in self._prepared:
+        if "stepper" not in self._views():
             self._require_one_run()
             with self._own_mode():
                 block = self._one_row_block()
@@ -138,6 +148,9 @@ class AttributeLearner(Learner):
     def _bind_row(self, block: Block) -> tuple[Callable[[], Sequence[int]], Callable[[], None]]:
         """Return RowStepper's ``wanted`` and ``step`` over a block of one float64 row."""
         raise NotImplementedError
+
+
+AttributeLearner = AttributeBuyer
 
 
 def _check_targets(y: Tensor) -> None:

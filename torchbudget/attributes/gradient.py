@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Unpack
 import torch
 from torch import Tensor
 
-from torchbudget.attributes.base import AttributeLearner, AttributeOptions, AttributeTrace
+from torchbudget.attributes.base import AttributeBuyer, AttributeOptions, AttributeTrace
 from torchbudget.engines import gradient
 from torchbudget.engines.block import Block
 from torchbudget.inputs import quick_view
@@ -16,7 +16,7 @@ MAX_READS = 2**20
 _MOMENT_STATE = ("square_sum", "read_count", "second_moment")
 
 
-class GradientLearner(AttributeLearner):
+class GradientLearner(AttributeBuyer):
     """Steps along a gradient estimated from k reads, and predicts with the mean iterate."""
 
     _domains = {
@@ -44,6 +44,9 @@ class GradientLearner(AttributeLearner):
     def _linear(self) -> tuple[Tensor, Tensor]:
         mean = self.weight_sum / self.examples_seen.clamp_min(1)[:, None]
         return mean, mean.new_zeros(self.n_runs)
+
+    def _step_seconds(self, block: Block) -> float:
+        return 6e-9 * float(self.k.double().mean()) * (self.n_features + 16).bit_length()
 
     def _advance(self, block: Block, fault: Tensor, trace: bool) -> AttributeTrace | None:
         record = self._record(fault, block.n_steps if trace else 0)

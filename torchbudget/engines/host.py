@@ -2,6 +2,8 @@
 
 import functools
 import hashlib
+import sys
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,9 +13,11 @@ import numba
 import numpy as np
 import torch
 from numba import uint32, uint64
+from numba.core import event
 from torch import Tensor
 
 from torchbudget.engines.block import Block
+from torchbudget.guard import interruptible
 from torchbudget.philox import KEY_STEPS, LOW_HALF, MULTIPLIERS, ROUNDS
 
 Array: TypeAlias = Any  # a NumPy array inside a kernel
@@ -22,16 +26,46 @@ Parts: TypeAlias = Any  # a named tuple of such arrays
 _TASKS_PER_THREAD = 8
 _RUNS_WORTH_SHARING_ROWS = 16
 _STEPS_WORTH_THREADS = 256
+_SHARED_SOURCES = ("host.py", "dense.py", "simd.py", "../philox.py")
+_NO_CACHE = (
+    "torchbudget cannot store its compiled kernels, so each process compiles them again. "
+    "Set NUMBA_CACHE_DIR to a folder that can be written."
+)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile an entry point, which releases the GIL and is cached on disk."""
     # numba's cache misses edits to callees in other files, so the name carries their digest.
-    folders = Path(__file__).parent, Path(function.__code__.co_filename).parent
-    sources = (path for folder in folders for path in sorted(folder.glob("*.py")))
+    engines, own = Path(__file__).parent, Path(function.__code__.co_filename).parent
+    sources = [engines / name for name in _SHARED_SOURCES] + sorted(own.glob("*.py"))
     callees = b"".join(path.read_bytes() for path in sources if not path.name.startswith("gpu"))
     function.__qualname__ += f"_{hashlib.sha256(callees).hexdigest()[:12]}"
-    return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    try:
+        compiled.enable_caching()
+    except RuntimeError:  # neither the package's folder nor the home folder can be written
+        warnings.warn(_NO_CACHE, stacklevel=1)
+    return compiled
+
+
+def _compiled(function: Any, arguments: tuple[Any, ...]) -> Any:
+    """Return the code for these arguments. Ctrl-C may stop its compilation, which is announced."""
+    announcer = _Announcer(function.py_func.__module__.removeprefix("torchbudget.engines."))
+    with interruptible(), event.install_listener("numba:compile", announcer):
+        return function.compile(tuple(map(numba.typeof, arguments)))
+
+
+class _Announcer(event.Listener):
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def on_start(self, _: Any) -> None:
+        if name := self._name:
+            print(f"torchbudget: compiling {name} for this machine, once ...", file=sys.stderr)
+        self._name = ""
+
+    def on_end(self, _: Any) -> None:
+        pass
 
 
 # Helpers of kernels cannot allocate: that spares them an atomic reference count on every array.
@@ -60,13 +94,15 @@ class HostBlock(NamedTuple):
 def bind(function: Any, block: Block, *parts: Any) -> Callable[[], None]:
     """Return the compiled code itself: numba's dispatch costs more than a step does."""
     arguments = np.arange(len(block.stream)), *_views(block, parts)
-    return functools.partial(function.compile(tuple(map(numba.typeof, arguments))), *arguments)
+    return functools.partial(_compiled(function, arguments), *arguments)
 
 
 def run_on_threads(function: Any, block: Block, *parts: Any) -> None:
     """Advance every run on torch's number of threads, with the runs of a stream side by side."""
     views = _views(block, parts)
     runs = np.argsort(views[0].stream, kind="stable")
+    if not function.signatures:
+        _compiled(function, (runs, *views))
     n_threads = min(torch.get_num_threads(), len(runs))
     if n_threads == 1 or len(runs) * block.n_steps < _STEPS_WORTH_THREADS:
         function(runs, *views)

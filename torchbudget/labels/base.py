@@ -10,8 +10,9 @@ from torch import Tensor
 from torchbudget.engines import sampler as engine
 from torchbudget.engines.block import Block
 from torchbudget.engines.rules import Rule, rule_of
-from torchbudget.labels.requests import Request, Requests
+from torchbudget.errors import warn
 from torchbudget.learner import Learner, LearnerOptions
+from torchbudget.saving import check_range
 from torchbudget.settings import CAP, COUNT, Domain, PerRun
 
 RATE = Domain("must be a share from 0 to 1, or None.", lambda v: 0 <= v <= 1, absent=-1.0)
@@ -56,8 +57,11 @@ class Sampler(Learner):
     _variant = engine.Variant()
     _for_engine: ClassVar[tuple[str, ...]] = ()  # its parameters that replace those of _NEUTRAL
     _form = "first_order"
+    _has_warned = False
 
     asks: ClassVar[Callable[..., Any]]  # the query rule, written as for RuleSampler
+    rate: Tensor  # where the sampler has one
+    warmup: Tensor
     max_labels: Tensor
     labels_queried: Tensor  # [runs], int64; pending requests included
     examples_stored: Tensor  # [runs], int64: the rows that changed the model
@@ -88,7 +92,8 @@ class Sampler(Learner):
         self._add_state("shrink")
         self.shrink.fill_(1)
         self._rule = self._make_rule()
-        self._requests = Requests()
+        self._is_steered = "rate" in self._declared("_for_engine")
+        self._options["mistakes_only"] = bool(self._variant.mistakes_only)
         self._add_heads(1)
 
     @property
@@ -98,7 +103,10 @@ class Sampler(Learner):
 
     @property
     def online_precision(self) -> Tensor:
-        """Of the +1 class, [runs]; with several classes, the mean over them. 0 where undefined."""
+        """Of the +1 class, [runs]; with several classes, the mean over them.
+
+        Each online score is NaN before ``learn`` has predicted a row, and else 0 where undefined.
+        """
         return self._share_of_hits(self.confusion.sum(1))
 
     @property
@@ -117,27 +125,9 @@ class Sampler(Learner):
         both = zip(super().status, stalled, strict=True)
         return ["stalled" if status == "ok" and flag else status for status, flag in both]
 
-    @property
-    def pending(self) -> list[int]:
-        """The tickets of the requests that ``tell`` has not answered."""
-        return list(self._requests.rows)
-
     def teach(self, x: Any, y: Any, *, order: Any = None, stream: Any = None) -> None:
         """Learn from rows whose labels are known already. They cost nothing and are not scored."""
         self._checked_call(partial(self._advance, mode=engine.TEACH), x, y, order, stream, False)
-
-    def ask(self, x: Any) -> Request:
-        """Predict one unlabelled row, and say whether its label is wanted."""
-        return self._requests.ask(self, x)
-
-    def tell(self, ticket: int, y: float) -> None:
-        """Take the label of a request, at any time and in any order."""
-        self._requests.tell(self, ticket, y)
-
-    def forget(self, ticket: int) -> None:
-        """Drop a request that will never be answered. It still counts against the cap."""
-        self._requests.row(ticket)
-        del self._requests.rows[ticket]
 
     @property
     def _n_heads(self) -> int:
@@ -152,7 +142,7 @@ class Sampler(Learner):
 
     def _add_heads(self, n_heads: int) -> None:
         """Make the state that depends on the number of classes."""
-        n_classes = max(n_heads, 2)
+        n_classes = self._options["n_classes"] = max(n_heads, 2)
         self._add_state("confusion", n_classes, n_classes, dtype=torch.int64)
         self._add_state("class_counts", n_classes, dtype=torch.int64)
         self._add_state("weights", n_heads, 0 if self._variant.rbf else self.n_features)
@@ -160,7 +150,8 @@ class Sampler(Learner):
 
     def _share_of_hits(self, totals: Tensor) -> Tensor:
         hits = self.confusion.diagonal(dim1=1, dim2=2).double()
-        return (hits / totals.clamp_min(1))[:, -self._n_heads :].mean(1)
+        share = (hits / totals.clamp_min(1))[:, -self._n_heads :].mean(1)
+        return share.where(totals.any(1), torch.nan)
 
     def _linear(self) -> tuple[Tensor, Tensor]:
         weights = self.weights.squeeze(1)
@@ -190,7 +181,7 @@ class Sampler(Learner):
     def _advance(
         self, block: Block, fault: Tensor, trace: bool, mode: int = engine.LEARN
     ) -> LabelTrace | None:
-        pieces, start = [], 0
+        pieces, start, block = [], 0, self._from_origin(block)
         width = self._stored_width(block)
         while start < block.n_steps and block.y.numel():
             stop = start + self._make_room(block.n_steps - start, width, mode)
@@ -207,6 +198,15 @@ class Sampler(Learner):
             for parts in zip(*pieces, strict=True)
         )
         return LabelTrace(margin.squeeze(2), queried, stored)
+
+    def _checked_call(self, *call: Any) -> Any:
+        trace = super()._checked_call(*call)
+        self._warn_if_held_back()
+        return trace
+
+    def _from_origin(self, block: Block) -> Block:
+        """Return the rows as the engine is to see them."""
+        return block
 
     def _stored_width(self, block: Block) -> int:
         """Return the room that storing one of these rows takes, in a form that keeps rows."""
@@ -244,11 +244,24 @@ class Sampler(Learner):
         table = torch.cat([self.shrink.new_empty(self.n_runs, 0), *parameters], 1)
         return self._gather(engine.Settings, rule_parameters=table, **neutral)
 
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        self._requests.save(destination, prefix, self.n_features)
+    def _check_state(self, state: dict[str, Tensor]) -> None:
+        super()._check_state(state)
+        for name in ("labels_queried", "examples_stored"):
+            check_range(state, name, 0)
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
-        requests = Requests.load(state_dict, prefix)
-        super()._load_from_state_dict(state_dict, prefix, *args)
-        self._requests = requests
+    def _step_seconds(self, block: Block) -> float:
+        entries = len(block.values) / block.y.shape[1] if block.is_sparse else self.n_features
+        return 3e-8 + 6e-10 * entries * self._n_heads
+
+    def _warn_if_held_back(self) -> None:
+        """Steering gives way only to a rule that it cannot turn down, as at a margin of 0."""
+        if self._has_warned or not self._is_steered or "level" not in self._rule.arguments:
+            return
+        ahead = self.labels_queried - self.rate * self.examples_seen - self.warmup
+        if ((self.rate >= 0) & ((ahead - engine.MOST_AHEAD + 0.5).abs() < 1)).any():
+            self._has_warned = True
+            warn(
+                f"{type(self).__name__} wants nearly every label, so `rate` takes rows as they "
+                "come. Margins are 0 where no row resembles another: one-hot rows, texts that "
+                "share no term, or an RBF kernel too narrow for the rows. Scale them."
+            )

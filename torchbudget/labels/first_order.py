@@ -5,11 +5,12 @@ from typing import Unpack
 from torch import Tensor
 
 from torchbudget.engines.sampler import PASSIVE_AGGRESSIVE, PERCEPTRON, Variant
-from torchbudget.labels.base import RATE, Sampler, SamplerOptions
+from torchbudget.labels.base import RATE, SamplerOptions
+from torchbudget.labels.requests import RequestingSampler
 from torchbudget.settings import NON_NEGATIVE, POSITIVE, Domain, PerRun
 
 
-class Perceptron(Sampler, version=1):
+class Perceptron(RequestingSampler, version=1):
     """Ask for every label, and add ``y·x`` to w on a mistake."""
 
     _variant = Variant(PERCEPTRON, takes_all=1)
@@ -22,7 +23,7 @@ class Perceptron(Sampler, version=1):
         super().__init__(n_features, {}, **options)
 
 
-class DKMPerceptron(Sampler, version=1):
+class DKMPerceptron(RequestingSampler, version=1):
     """The perceptron under the rule of Dasgupta, Kalai and Monteleoni (2009).
 
     Asks when ``|w·x| ≤ s·‖w‖·‖x‖``. s starts at ``threshold`` and halves after ``patience``
@@ -55,7 +56,7 @@ class DKMPerceptron(Sampler, version=1):
         super().__init__(n_features, settings, **options)
 
 
-class PAA(Sampler, version=1):
+class PAA(RequestingSampler, version=1):
     """Passive-aggressive active learning (Lu, Zhao and Hoi, 2016).
 
     Asks with probability ``beta / (beta + |w·x|)``, then adds ``min(C, hinge loss / ‖x‖²)·y·x``.

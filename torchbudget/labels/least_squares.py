@@ -2,15 +2,18 @@
 
 from typing import Any, ClassVar, Unpack
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from torchbudget import memory
+from torchbudget import inputs, memory, saving
 from torchbudget.engines import sampler as engine
 from torchbudget.engines.block import Block
 from torchbudget.engines.sampler.forms import rbf
-from torchbudget.labels.base import RATE, Sampler, SamplerOptions
+from torchbudget.labels import origin
+from torchbudget.labels.base import RATE, SamplerOptions
+from torchbudget.labels.requests import RequestingSampler
 from torchbudget.learner import Footprint
 from torchbudget.settings import NON_NEGATIVE, POSITIVE, PerRun, SettingError
 
@@ -27,7 +30,7 @@ class LeastSquaresOptions(SamplerOptions, total=False):
     form: str
 
 
-class LeastSquaresSampler(Sampler):
+class LeastSquaresSampler(RequestingSampler):
     """Regularised least squares over the rows stored, and a rule for which labels to ask for.
 
     Args:
@@ -39,6 +42,8 @@ class LeastSquaresSampler(Sampler):
 
     _domains = {"reg": POSITIVE, "gamma": POSITIVE}
     _for_engine: ClassVar[tuple[str, ...]] = ("reg", "gamma")
+    _common = ("origin",)
+    _least_piece = 32
     _resizable = (
         "stored_columns",
         "stored_values",
@@ -50,6 +55,7 @@ class LeastSquaresSampler(Sampler):
 
     reg: Tensor
     gamma: Tensor
+    origin: Tensor  # [features], under the RBF kernel
     inverse: Tensor
     stored_columns: Tensor
     stored_values: Tensor
@@ -81,6 +87,9 @@ class LeastSquaresSampler(Sampler):
         if form == "auto":
             form = "dual" if kernel == "rbf" or n_features > WIDEST_PRIMAL else "primal"
         self._form = form
+        self._options |= {"kernel": kernel, "form": form}
+        if kernel == "rbf":
+            self.register_buffer("origin", self.reg.new_zeros(n_features))
         if form == "primal":
             self._add_state("inverse", n_features, n_features)
             self.inverse.diagonal(dim1=1, dim2=2).copy_(1 / self.reg[:, None])
@@ -117,7 +126,7 @@ class LeastSquaresSampler(Sampler):
             rows, every = x.to_sparse_coo(), torch.arange(x.shape[0], device=x.device)
             parts = every.split(self._rows_at_a_time())
             chunks = (rows.index_select(0, part).to_dense() for part in parts)
-        margins = torch.cat([self._rbf_margins(chunk.double()) for chunk in chunks])
+        margins = torch.cat([self._rbf_margins(chunk - self.origin) for chunk in chunks])
         return margins.reshape(*x.shape[:-1], *margins.shape[1:]).squeeze(-1).to(x.dtype)
 
     def _rows_at_a_time(self) -> int:
@@ -147,6 +156,53 @@ class LeastSquaresSampler(Sampler):
         growth = 2 * rows * (8 * rows + 12 * min(self.n_features, _USUAL_STORED))
         return Footprint(fixed.run_bytes + growth)
 
+    def _step_seconds(self, block: Block) -> float:
+        counts = torch.stack([self.examples_stored, self.labels_queried, self.examples_seen])
+        stored, asked, seen = counts.amax(1).tolist()
+        # A rule may need the matrix for more rows than it asks about; SS's seldom does.
+        least = 0.1 if self._rule.function is engine.small_margin else 0.5
+        share, margins = (
+            max((max(stored, asked) + 1) / (seen + 1), least),
+            super()._step_seconds(block),
+        )
+        if self._form == "primal":
+            return margins + share * (1e-7 + 1.3e-10 * self.n_features**2)
+        rows = stored + _LEAST_ROOM
+        return rows * (margins * (0.5 if self._variant.rbf else share) + share * 4e-10 * rows)
+
+    def _from_origin(self, block: Block) -> Block:
+        if not self._variant.rbf or not block.y.numel():
+            return block
+        if not self.examples_stored.any() and len(rows := origin.first_rows(block)):
+            self.origin.copy_(origin.choose(rows, self.gamma))
+        return origin.moved(block, self.origin)
+
+    def _ready_row(self, row: np.ndarray, mode: int) -> np.ndarray:
+        if self._variant.rbf:
+            if mode == engine.TELL and not self.examples_stored.any():
+                rows = torch.from_numpy(np.array(list(self._waiting.values()))).to(self.device)
+                self.origin.copy_(origin.choose(rows, self.gamma))
+            row = row - inputs.as_array(self.origin, "origin")
+        if self._form == "dual":
+            self._make_room(1, int(np.count_nonzero(row)) if mode == engine.TELL else 0, mode)
+        return row
+
+    def _migrated(self, state: dict[str, Tensor], version: int) -> dict[str, Tensor]:
+        unmoved = {"origin": torch.zeros(self.n_features)} if self._variant.rbf else {}
+        return super()._migrated(unmoved | state, version)
+
+    def _check_state(self, state: dict[str, Tensor]) -> None:
+        super()._check_state(state)
+        if self._form == "dual":
+            _, capacity, width = state["stored_values"].shape
+            shapes = self._dual_shapes(capacity, width)
+            saving.check_shapes(
+                state, {n: [self.n_runs, *shape] for n, (shape, _) in shapes.items()}
+            )
+            saving.check_range(state, "examples_stored", 0, capacity)
+            saving.check_range(state, "stored_length", 0, width)
+            saving.check_range(state, "stored_columns", 0, self.n_features - 1)
+
     def _stored_width(self, block: Block) -> int:
         if self._form == "primal" or not block.y.numel():
             return 0
@@ -168,8 +224,8 @@ class LeastSquaresSampler(Sampler):
             self._grow(capacity, max(width, old_width, 1))
         return n_steps if needed <= capacity else capacity - stored
 
-    def _grow(self, capacity: int, width: int) -> None:
-        shapes = {
+    def _dual_shapes(self, capacity: int, width: int) -> dict[str, tuple[Any, torch.dtype]]:
+        return {
             "stored_columns": ((capacity, width), torch.int32),
             "stored_values": ((capacity, width), torch.float64),
             "stored_length": ((capacity,), torch.int32),
@@ -177,14 +233,20 @@ class LeastSquaresSampler(Sampler):
             "factor": ((capacity, capacity), torch.float64),
             "dual_weights": ((self._n_heads, capacity), torch.float64),
         }
+
+    def _grow(self, capacity: int, width: int) -> None:
+        shapes = self._dual_shapes(capacity, width)
         size = self.n_runs * sum(torch.Size(s).numel() * t.itemsize for s, t in shapes.values())
         what = f"{self.n_runs} run(s) in the dual form, with room for {capacity:,} rows each,"
         memory.require(size, self.device, what)
-        for name, (shape, dtype) in shapes.items():
-            old = self._buffers.get(name)
-            self._add_state(name, *shape, dtype=dtype)
-            if old is not None:
-                getattr(self, name)[tuple(map(slice, old.shape))] = old
+        with self._own_mode():  # all are made before any is taken, since memory may run out
+            grown = {
+                n: self.reg.new_zeros(self.n_runs, *s, dtype=t) for n, (s, t) in shapes.items()
+            }
+        for name, buffer in grown.items():
+            if (old := self._buffers.get(name)) is not None:
+                buffer[tuple(map(slice, old.shape))] = old
+            self.register_buffer(name, buffer)
         self._prepared.clear()
 
 

@@ -1,19 +1,21 @@
 """Several classes from any sampler."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any, Self
 
 from torch import Tensor, nn
 
 from torchbudget.labels.base import Sampler
+from torchbudget.saving import check_keys
 from torchbudget.settings import SettingError
 
 MAX_CLASSES = 4096
 
 _SHARED = frozenset(
     {"learn", "learn_from", "teach", "ask", "tell", "forget", "pending", "to_linear", "status"}
+    | {"set_budget", "feature_names"}
     | {"n_features", "n_runs", "device", "dtype", "seed", "weight", "bias"}
     | {"examples_seen", "labels_queried", "examples_stored"}
     | {"online_mistakes", "online_precision", "online_recall", "online_f1"}
@@ -55,4 +57,22 @@ class OneVsRest(nn.Module):
         return copy.deepcopy(self, {id(self.sampler): self.sampler.select(runs)})
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.sampler, name) if name in _SHARED else super().__getattr__(name)
+        return getattr(self.sampler, name) if self._is_inner(name) else super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._is_inner(name):
+            setattr(self.sampler, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> Any:
+        """Take all of a state, or raise and change nothing."""
+        if strict:
+            check_keys(state_dict, [name for name in state_dict if name.startswith("sampler.")])
+        return super().load_state_dict(state_dict, strict, assign)
+
+    def _is_inner(self, name: str) -> bool:
+        sampler: Any = self.__dict__.get("_modules", {}).get("sampler")
+        return sampler is not None and (name in _SHARED or name in sampler._all_domains())

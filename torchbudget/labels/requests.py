@@ -1,17 +1,20 @@
 """Ask and tell for samplers: one row at a time, with labels that arrive later or never."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from torchbudget import inputs
+from torchbudget import inputs, saving
 from torchbudget.engines import sampler as engine
+from torchbudget.guard import Uninterrupted
+from torchbudget.labels.base import Sampler, SamplerOptions
 from torchbudget.learner import PaidValueError
+from torchbudget.settings import PerRun
 
-if TYPE_CHECKING:
-    from torchbudget.labels.base import Sampler
+_CHECKS_OF_THE_RATE = 64  # rows apart
 
 
 class Request(NamedTuple):
@@ -32,87 +35,135 @@ class _RowStepper(NamedTuple):
     tell: Callable[[], None]
 
 
-class Requests:
-    """The rows whose labels were asked for and have not come, by ticket."""
+class RequestingSampler(Sampler):
+    """A sampler that keeps the rows whose labels were asked for and have not come."""
 
-    def __init__(self) -> None:
-        self.rows: dict[int, np.ndarray] = {}
+    def __init__(
+        self, n_features: int, settings: dict[str, PerRun], /, **options: Unpack[SamplerOptions]
+    ) -> None:
+        super().__init__(n_features, settings, **options)
+        self._waiting: dict[int, np.ndarray] = {}  # by ticket
 
-    def ask(self, sampler: "Sampler", x: Any) -> Request:
-        row = _checked_row(x, sampler.n_features)
-        if sampler._form == "dual":
-            sampler._make_room(1, 0, engine.ASK)
-        stepper = _stepper(sampler)
-        ticket = int(stepper.examples_seen[0])
-        inputs.write_row(stepper.x, row)
-        stepper.ask()
-        if stepper.diverged[0]:
-            raise ValueError("this run has diverged, and cannot go on. Scale the rows.")
-        margins, wants_label = stepper.margins.tolist(), bool(stepper.queried[0])
-        if wants_label:
-            self.rows[ticket] = row
+    @property
+    def pending(self) -> list[int]:
+        """The tickets of the requests that ``tell`` has not answered."""
+        return list(self._waiting)
+
+    def ask(self, x: Any) -> Request:
+        """Predict one unlabelled row, and say whether its label is wanted."""
+        with self._turn, Uninterrupted():
+            x = inputs.in_order(x, self.feature_names)
+            row = _checked_row(x, self.n_features)
+            stepper = self._stepper(row, engine.ASK)
+            ticket = int(stepper.examples_seen[0])
+            stepper.ask()
+            if stepper.diverged[0]:
+                raise ValueError("this run has diverged, and cannot go on. Scale the rows.")
+            self.__dict__["feature_names"] = self.feature_names or inputs.column_names(x)
+            margins, wants_label = stepper.margins.tolist(), bool(stepper.queried[0])
+            if wants_label and self._is_better_put_off(margins):
+                self.labels_queried[0] -= 1
+                wants_label = False
+            if wants_label:
+                self._waiting[ticket] = row
+        if ticket % _CHECKS_OF_THE_RATE == _CHECKS_OF_THE_RATE - 1:
+            self._warn_if_held_back()
         margin = max(margins)
         prediction = margins.index(margin) if len(margins) > 1 else 1 if margin > 0 else -1
         return Request(prediction, margin, wants_label, ticket)
 
-    def tell(self, sampler: "Sampler", ticket: int, y: float) -> None:
-        row, label, n_heads = self.row(ticket), float(y), sampler._n_heads
-        if label not in (range(n_heads) if n_heads > 1 else (-1, 1)):
-            raise sampler._label_error([label])
-        sampler._make_room(1, int(np.count_nonzero(row)), engine.TELL)
-        stepper = _stepper(sampler)
-        inputs.write_row(stepper.x, row)
-        stepper.y[0] = label
-        stepper.tell()
-        del self.rows[ticket]
+    def tell(self, ticket: int, y: float) -> None:
+        """Take the label of a request, at any time and in any order."""
+        with self._turn, Uninterrupted():
+            row, label, n_heads = self._waiting_row(ticket), float(y), self._n_heads
+            if label not in (range(n_heads) if n_heads > 1 else (-1, 1)):
+                raise self._label_error([label])
+            stepper = self._stepper(row, engine.TELL)
+            stepper.y[0] = label
+            stepper.tell()
+            if stepper.diverged[0]:
+                raise ValueError(
+                    f"this run has diverged, and cannot take the label of ticket {ticket}, which "
+                    "stays pending. Keep the label, and teach it to a new learner on scaled rows."
+                )
+            del self._waiting[ticket]
 
-    def row(self, ticket: int) -> np.ndarray:
-        if ticket not in self.rows:
+    def forget(self, ticket: int) -> None:
+        """Drop a request that will never be answered. It still counts against the cap."""
+        with self._turn:
+            self._waiting_row(ticket)
+            del self._waiting[ticket]
+
+    def _is_better_put_off(self, margins: list[float]) -> bool:
+        """Say whether a request with no margin to go by would run ahead of the rate.
+
+        The answers on their way will tell rows apart. Steering could not slow such requests, and
+        would then pay for them with a long stretch of none.
+        """
+        if not (self._waiting and self._is_steered) or any(margins):
+            return False
+        rate, n_asked = float(self.rate), int(self.labels_queried)
+        return rate >= 0 and n_asked > max(int(self.warmup), rate * int(self.examples_seen))
+
+    def _waiting_row(self, ticket: int) -> np.ndarray:
+        if ticket not in self._waiting:
             raise ValueError(
                 f"ticket {ticket!r} is not pending: its label was not asked for, or came already."
             )
-        return self.rows[ticket]
+        return self._waiting[ticket]
 
-    def save(self, destination: Any, prefix: str, n_features: int) -> None:
-        rows = np.array(list(self.rows.values())).reshape(-1, n_features)
-        destination[prefix + "pending_tickets"] = torch.tensor(list(self.rows), dtype=torch.int64)
-        destination[prefix + "pending_rows"] = torch.from_numpy(rows)
+    def _ready_row(self, row: np.ndarray, mode: int) -> np.ndarray:
+        """Make room for a row, and return it as the engine is to see it."""
+        return row
 
-    @classmethod
-    def load(cls, state_dict: Any, prefix: str) -> Self:
-        requests = cls()
-        tickets, rows = (
-            state_dict.pop(prefix + name, torch.empty(0))
-            for name in ("pending_tickets", "pending_rows")
-        )
-        requests.rows = dict(zip(tickets.tolist(), rows.cpu().numpy().copy(), strict=True))
-        return requests
+    def _stepper(self, row: np.ndarray, mode: int) -> _RowStepper:
+        """Return the prepared calls, with this row in their block."""
+        self._require_one_run()
+        row = self._ready_row(row, mode)
+        if "stepper" not in self._views():
+            with self._own_mode():
+                block = self._one_row_block()
+                record = self._record(self.seed.new_full((1, 2), -1), 1)
+            bind = engine.ENGINES[self._form].bind
+            calls = [
+                bind(self._backend, block, *self._engine_arguments(record, half))
+                for half in (engine.ASK, engine.TELL)
+            ]
+            parts = block.x[0], block.y[0], record.margin[0, 0], record.queried[0]
+            views = map(inputs.quick_view, (*parts, self.examples_seen, self.diverged))
+            self._prepared["stepper"] = _RowStepper._make([*views, *calls])
+        stepper = self._prepared["stepper"]
+        inputs.write_row(stepper.x, row)
+        return stepper
+
+    def _state(self) -> dict[str, Tensor]:
+        rows = np.array(list(self._waiting.values())).reshape(-1, self.n_features)
+        tickets = torch.tensor(self.pending, dtype=torch.int64, device="cpu")
+        return super()._state() | {
+            "pending_tickets": tickets,
+            "pending_rows": torch.from_numpy(rows),
+        }
+
+    def _migrated(self, state: dict[str, Tensor], version: int) -> dict[str, Tensor]:
+        none = {"pending_tickets": torch.empty(0), "pending_rows": torch.empty(0, self.n_features)}
+        return super()._migrated(none | state, version)
+
+    def _check_state(self, state: dict[str, Tensor]) -> None:
+        super()._check_state(state)
+        count = state["pending_tickets"].numel()
+        shapes = {"pending_tickets": [count], "pending_rows": [count, self.n_features]}
+        saving.check_shapes(state, shapes)
+
+    def _loaded(self, state: dict[str, Tensor], identity: saving.Identity) -> None:
+        super()._loaded(state, identity)
+        rows = inputs.as_array(state["pending_rows"], "pending_rows").copy()
+        self._waiting = dict(zip(state["pending_tickets"].tolist(), rows, strict=True))
 
 
 def _checked_row(x: Any, n_features: int) -> np.ndarray:
-    if not isinstance(x, np.ndarray):
-        x = inputs.as_tensor(x, "x").detach().to_dense().to("cpu", torch.float64).numpy()
-    row = np.array(x, np.float64)
+    row = np.array(inputs.as_array(x.toarray() if hasattr(x, "tocsr") else x, "x"), np.float64)
     if row.shape not in ((n_features,), (1, n_features)):
         raise ValueError(f"ask takes one row of {n_features} features, not {list(row.shape)}.")
     if not np.isfinite(row).all():
         raise PaidValueError(f"column {np.isfinite(row).argmin()} is not finite; nothing changed.")
     return row.ravel()
-
-
-def _stepper(sampler: "Sampler") -> _RowStepper:
-    if "stepper" not in sampler._prepared:
-        sampler._require_one_run()
-        with sampler._own_mode():
-            block = sampler._one_row_block()
-            record = sampler._record(sampler.seed.new_full((1, 2), -1), 1)
-        ask, tell = (
-            engine.ENGINES[sampler._form].bind(
-                sampler._backend, block, *sampler._engine_arguments(record, mode)
-            )
-            for mode in (engine.ASK, engine.TELL)
-        )
-        parts = block.x[0], block.y[0], record.margin[0, 0], record.queried[0]
-        views = map(inputs.quick_view, (*parts, sampler.examples_seen, sampler.diverged))
-        sampler._prepared["stepper"] = _RowStepper._make([*views, ask, tell])
-    return sampler._prepared["stepper"]

@@ -1,6 +1,5 @@
 """The base of users' own query rules."""
 
-import warnings
 from typing import Any, ClassVar
 
 import torch
@@ -9,6 +8,7 @@ from torchbudget import own
 from torchbudget.engines.rules import Rule, rule_of
 from torchbudget.engines.rules.program import INPUTS
 from torchbudget.engines.sampler import Variant
+from torchbudget.errors import warn
 from torchbudget.labels.base import RATE
 from torchbudget.labels.least_squares import LeastSquaresOptions, LeastSquaresSampler
 from torchbudget.settings import Domain, PerRun, check_switch
@@ -71,9 +71,8 @@ class RuleSampler(LeastSquaresSampler):
         rule = rule_of(cls.asks, own.arguments(cls, "asks", trial))
         if rule.obstacle and self.backend != "reference" and rule not in _WARNED:
             _WARNED.add(rule)
-            warnings.warn(
+            warn(
                 f"{cls.__name__}.asks cannot be compiled, because of {rule.obstacle}. "
-                "It runs on the reference backend, which is far slower.",
-                stacklevel=5,
+                "It runs on the reference backend, which is far slower."
             )
         return rule

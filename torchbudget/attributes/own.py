@@ -1,0 +1,168 @@
+"""The base of users' own attribute learners."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from torchbudget import own
+from torchbudget.attributes.base import AttributeBuyer, AttributeTrace
+from torchbudget.attributes.gradient import MAX_READS
+from torchbudget.engines.block import Block
+from torchbudget.engines.own.recipe import ARGUMENTS, Recipe
+from torchbudget.engines.own.steps import Walk
+from torchbudget.guard import interruptible
+from torchbudget.settings import Domain, PerRun
+
+_STATE = "state_"  # starts the names of the user's buffers
+_READS = Domain(f"must be from 1 to {MAX_READS:,}.", lambda k: 1 <= k <= MAX_READS, whole=True)
+
+
+class AttributeLearner(AttributeBuyer):
+    """Your own linear learner that reads k attributes of each example.
+
+    A subclass declares its per-run parameters in ``defaults``, and four static methods in plain
+    torch, for one run. The library batches them, reads and charges for the columns, and saves.
+
+        start: Returns the state, a dict of tensors or numbers.
+        choose: Returns k columns. It may name ``uniform``, k draws from the run's own stream.
+        update: Returns the keys of the state that change. It may name ``uniform``, ``columns``,
+            their ``values`` and ``y``.
+        linear: Returns the weight and the bias.
+
+    Each may also name ``n_features``, ``k``, ``step``, any parameter, and any key of the state.
+
+    Args:
+        k: Reads of each example. A column chosen twice is charged twice.
+    """
+
+    defaults: ClassVar[dict[str, float]] = {}
+
+    _domains = {"k": _READS}
+    _least_piece = 4
+
+    k: Tensor
+
+    def __init__(self, n_features: int, k: PerRun = 4, **options: Any) -> None:
+        states = [name for name in own.domains(type(self)) if name.startswith(_STATE)]
+        own.refuse_clashes(type(self), {*ARGUMENTS, *states, *self._reserved_names()})
+        parameters = own.take_parameters(type(self), options, ("k", "max_attributes"))
+        super().__init__(n_features, {**parameters, "k": k}, **options)
+        self._start()
+        self._groups()
+
+    @classmethod
+    def _all_domains(cls) -> dict[str, Domain]:
+        return own.domains(cls) | super()._all_domains()
+
+    @classmethod
+    def _own_defaults(cls) -> dict[str, float]:
+        return {name: float(cls.defaults[name]) for name in own.domains(cls)}
+
+    def _start(self) -> None:
+        self._keys: list[str] = []
+        for runs, recipe in self._new_recipes():
+            given = self._parameters_of(runs) | {"step": self.examples_seen[runs].double()}
+            state = recipe.start(given)
+            if not self._keys:
+                self._keys = list(state)
+                for key, values in state.items():
+                    self._add_state(_STATE + key, *values.shape[1:], dtype=values.dtype)
+            shapes = {key: values.shape for key, values in self._state_of(runs).items()}
+            if shapes != {key: values.shape for key, values in state.items()}:
+                cause = "gives a state whose shape follows k, so give each learner one value of k."
+                raise own.LearnerError(type(self), "start", cause)
+            self._put(runs, state)
+        self._may_be_infinite = {
+            k for k, v in self._state_of(slice(None)).items() if v.isinf().any()
+        }
+
+    def _new_recipes(self) -> list[tuple[Any, Recipe]]:
+        """Return the runs of each k, which sets the shapes that the functions see."""
+        reads = self.k.unique().tolist()
+        return [
+            (
+                (self.k == k).nonzero()[:, 0] if len(reads) > 1 else slice(None),
+                Recipe(type(self), self.n_features, k, self.device, self.backend),
+            )
+            for k in reads
+        ]
+
+    def _groups(self, to_learn: bool = True) -> list[tuple[Any, Recipe]]:
+        prepared = self._prepared.get("recipes") or (not to_learn and self._prepared.get("linear"))
+        if not prepared:
+            prepared = self._new_recipes()
+            members = ("choose", "update", "linear") if to_learn else ("linear",)
+            with interruptible():
+                for runs, recipe in prepared:
+                    recipe.prepare(members, self._parameters_of(runs), self._state_of(runs))
+            self._prepared["recipes" if to_learn else "linear"] = prepared
+        return prepared
+
+    def _parameters_of(self, runs: Any) -> dict[str, Tensor]:
+        return {name: getattr(self, name)[runs] for name in self.defaults}
+
+    def _state_of(self, runs: Any) -> dict[str, Tensor]:
+        return {key: getattr(self, _STATE + key)[runs] for key in self._keys}
+
+    def _put(self, runs: Any, state: dict[str, Tensor]) -> None:
+        # An update may have returned one key's old tensor for another key.
+        for key, values in {key: values.clone() for key, values in state.items()}.items():
+            getattr(self, _STATE + key)[runs] = values
+
+    def _walk(self, runs: Any, recipe: Recipe, block: Block, fault: Tensor, n_traced: int) -> Walk:
+        seed = self.seed[runs]
+        return Walk(
+            recipe,
+            block._replace(stream=block.stream[runs], target=block.target[runs]),
+            seed,
+            self._parameters_of(runs),
+            self._state_of(runs),
+            self._may_be_infinite,
+            self.examples_seen[runs],
+            self._affordable(runs),
+            self.diverged[runs],
+            fault[runs],
+            seed.new_full((len(seed), n_traced, recipe.k), -1),
+        )
+
+    def _affordable(self, runs: Any) -> Tensor:
+        return ((self.max_attributes - self.attributes_read) // self.k)[runs].clamp_min(0)
+
+    def _advance(self, block: Block, fault: Tensor, trace: bool) -> AttributeTrace | None:
+        groups, n_traced = self._groups(), block.n_steps if trace else 0
+        walks = [self._walk(*group, block, fault, n_traced) for group in groups]
+        with torch.no_grad(), interruptible():  # nothing of the learner changes yet
+            for walk in walks if block.y.numel() else ():
+                walk.advance()
+        columns = self.k.new_full((self.n_runs, n_traced, groups[-1][1].k), -1)
+        for (runs, recipe), walk in zip(groups, walks, strict=True):
+            self._put(runs, walk.state)
+            self.attributes_read[runs] += (self._affordable(runs) - walk.affordable) * recipe.k
+            self.examples_seen[runs], self.diverged[runs] = walk.examples_seen, walk.diverged
+            fault[runs], columns[runs, :, : recipe.k] = walk.fault, walk.traced
+        margin = block.y.new_full(columns.shape[:2], torch.nan)
+        return AttributeTrace(margin, columns) if trace else None
+
+    def _step_seconds(self, block: Block) -> float:
+        return 1e-4 / self.n_runs + 2e-8 + self._footprint(0).run_bytes / 2e9
+
+    def _bind_row(self, block: Block) -> tuple[Callable[[], Sequence[int]], Callable[[], None]]:
+        no_fault = self.seed.new_full((1, 2), -1)
+
+        def step() -> None:
+            with self._own_mode():
+                self._advance(block, no_fault.clone(), trace=False)
+
+        return lambda: self._walk(*self._groups()[0], block, no_fault, 0).wanted(), step
+
+    def _linear(self) -> tuple[Tensor, Tensor]:
+        weight = self.seed.new_empty(self.n_runs, self.n_features, dtype=torch.float64)
+        bias = torch.empty_like(weight[:, 0])
+        for runs, recipe in self._groups(to_learn=False):
+            given = self._parameters_of(runs) | self._state_of(runs)
+            with own.blamed(type(self), "linear"):
+                found = recipe.linear(given | {"step": self.examples_seen[runs].double()})
+            weight[runs], bias[runs] = found
+        return weight, bias

@@ -1,0 +1,1 @@
+"""Users' attribute learners: functions for one run, batched, paid for and checked."""

@@ -1,0 +1,78 @@
+"""Three ways to call a function of one run for many: a loop, vmap, and vmap traced once."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+OneRun: TypeAlias = Callable[..., tuple[Tensor, ...]]  # takes one tensor or more
+
+_FACTORIES = {torch.zeros, torch.ones, torch.empty, torch.full, torch.eye, torch.arange}
+_FACTORIES |= {torch.linspace, torch.logspace, torch.tensor, torch.as_tensor, torch.where}
+
+
+class InFloat64(TorchFunctionMode):
+    """Makes a user's new reals float64, on the learner's device, like those that it is given."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self._device = device
+
+    def __torch_function__(self, function: Any, _: Any, given: Any = (), named: Any = None) -> Any:
+        name, named = getattr(function, "__name__", ""), named or {}
+        if name in ("index_add", "index_add_") and len(given) == 4:
+            added = _index_add(*given, **named)
+            return added if name == "index_add" else given[0].copy_(added)
+        if name == "float":
+            return given[0].double()
+        result = function(*given, **named)
+        if function not in _FACTORIES or not isinstance(result, Tensor):
+            return result
+        if result.dtype != torch.float32:
+            return result.to(self._device)
+        if function is torch.where:  # of two Python numbers
+            return function(given[0], *(self._real(value) for value in given[1:]), **named)
+        return function(*given, **named | {"dtype": torch.float64}).to(self._device)
+
+    def _real(self, value: Any) -> Tensor:
+        return torch.as_tensor(value, dtype=torch.float64, device=self._device)
+
+
+def _index_add(into: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float = 1) -> Tensor:
+    """vmap's own rule for this loops over the runs."""
+    shape = [-1 if axis == dim % into.dim() else 1 for axis in range(into.dim())]
+    return into.scatter_add(dim, index.long().view(shape).expand_as(source), alpha * source)
+
+
+def looped(function: OneRun) -> OneRun:
+    """This takes anything, such as a Python branch on a value."""
+
+    def each(*batches: Tensor) -> tuple[Tensor, ...]:
+        runs = zip(*(batch.clone() for batch in batches), strict=True)
+        return tuple(map(torch.stack, zip(*(function(*run) for run in runs), strict=True)))
+
+    return each
+
+
+def vectorised(function: OneRun, mutated: list[bool]) -> OneRun:
+    """``mutated`` says which arguments the function changes in place."""
+
+    def on_copies(*values: Tensor) -> tuple[Tensor, ...]:
+        pairs = zip(values, mutated, strict=True)
+        return function(*(value.clone() if changes else value for value, changes in pairs))
+
+    return torch.vmap(torch.func.functionalize(on_copies), randomness="different")
+
+
+def traced(batched: OneRun, examples: list[Tensor]) -> OneRun:
+    """Return the same operations for tensors like these, without vmap's cost at each call."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    # make_fx counts a function's named arguments, and takes one tensor given twice for one input.
+    graph = make_fx(lambda given: batched(*given))([example.clone() for example in examples])
+    graph.graph.eliminate_dead_code()
+    graph.graph.set_codegen(torch.fx.CodeGen())  # flat arguments, with no pytree to walk
+    graph.recompile()
+    return graph.forward
