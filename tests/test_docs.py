@@ -8,6 +8,7 @@ or a GPU, are not; their ``torchbudget`` lines are parsed.
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -27,7 +28,9 @@ def blocks(page):
 
 
 @every_page
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run(page, tmp_path, monkeypatch, data_file):
+    if '"processed.cleveland.data"' in page.read_text():
+        shutil.copy(data_file("tabular/processed.cleveland.data"), tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     namespace = {"__name__": "__main__"}

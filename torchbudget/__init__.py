@@ -25,6 +25,7 @@ _HOMES = {
     "SOP SS SSMD SSNL",
     "checking": "check_learner",
     "learner": "Learner",
+    "model": "load_model",
     "prediction": "BestSubset EarlyExit",
     "report": "write_report",
     "settings": "grid",

@@ -1,14 +1,17 @@
 """What a learner says of itself. Sweeps, the ranker and the estimators read nothing else of it."""
 
+from __future__ import annotations
+
 import enum
 import inspect
 import re
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from torch import Tensor
+if TYPE_CHECKING:  # a sweep's directory is read without torch
+    from torch import Tensor
 
-from torchbudget.learner import Family, Footprint, Learner
-from torchbudget.settings import Domain
+    from torchbudget.learner import Family, Footprint, Learner
+    from torchbudget.settings import Domain
 
 
 class Role(enum.Enum):
@@ -55,6 +58,11 @@ def describe(cls: type[Learner]) -> Description:
     return Description(name, cls._family, cls._algorithm_version, parameters)
 
 
+def movable(cls: type[Learner]) -> list[str]:
+    """Return the parameters that ``set_budget`` takes."""
+    return cls._movable()
+
+
 def footprint(learner: Learner, n_steps: int) -> Footprint:
     """Return the memory that a learner is expected to need over a stream, to size batches by."""
     return learner._footprint(n_steps)
@@ -68,8 +76,8 @@ def coefficients(learner: Learner) -> tuple[Tensor, Tensor] | None:
 
 def _defaults(cls: type[Learner]) -> dict[str, Any]:
     defaults: dict[str, Any] = dict(cls._own_defaults())
-    for base in cls.__mro__[: cls.__mro__.index(Learner)]:
-        if "__init__" in vars(base):
+    for base in cls.__mro__:
+        if "__init__" in vars(base) and hasattr(base, "_family"):
             for parameter in inspect.signature(vars(base)["__init__"]).parameters.values():
                 if parameter.default is not parameter.empty:
                     defaults.setdefault(parameter.name, parameter.default)

@@ -73,9 +73,7 @@ class Runs(WholeModule):
 
         Each takes one value, or one a run. A cap counts what has been bought already.
         """
-        domains = self._all_domains()
-        movable = self._declared("_budgets") | self._declared("_appetites") | {"warmup"}
-        movable = sorted((movable - {"k"} | self._own_defaults().keys()) & domains.keys())
+        domains, movable = self._all_domains(), self._movable()
         for name, value in budgets.items():
             if name not in movable:
                 reason = f"{type(self).__name__} can change only {', '.join(movable)} once built."
@@ -137,6 +135,12 @@ class Runs(WholeModule):
     def _all_domains(cls) -> dict[str, Domain]:
         bases = reversed(cls.__mro__)
         return {name: d for base in bases for name, d in vars(base).get("_domains", {}).items()}
+
+    @classmethod
+    def _movable(cls) -> list[str]:
+        """Return the parameters that may change later. No state depends on them."""
+        spending = {*cls._declared("_budgets"), *cls._declared("_appetites"), *cls._own_defaults()}
+        return sorted((spending - {"k"} | {"warmup"}) & cls._all_domains().keys())
 
     @classmethod
     def _own_defaults(cls) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 import warnings
 from numbers import Integral
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,7 +15,8 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from torchbudget.description import describe
+from torchbudget import user_code
+from torchbudget.description import describe, movable
 from torchbudget.labels import OneVsRest
 from torchbudget.learner import Family, Learner
 from torchbudget.registry import learner_classes
@@ -59,11 +61,17 @@ class _Wrapper(BaseEstimator):
     def _learner_class(self) -> Any:
         family = {n: c for n, c in learner_classes().items() if describe(c).family == self._family}
         cls = family.get(self.learner) if isinstance(self.learner, str) else self.learner
+        if isinstance(self.learner, str) and ":" in self.learner:
+            try:
+                cls = user_code.resolve(self.learner, Path.cwd())
+            except user_code.UserCodeError as error:
+                raise ValueError(f"learner = {self.learner!r}: {error}") from error
         is_learner = isinstance(cls, type) and issubclass(cls, Learner)
         if not (is_learner and describe(cls).family == self._family):
             raise ValueError(
                 f"learner = {self.learner!r}: {type(self).__name__} takes the class or the name "
-                f"of one of {', '.join(family)}, followed by its parameters as keywords."
+                f"of one of {', '.join(family)}, or your own class or its 'module:name', "
+                "followed by its parameters as keywords."
             )
         return cls
 
@@ -80,12 +88,30 @@ class _Wrapper(BaseEstimator):
             seed = check_random_state(seed).randint(2**31)
         keywords = {key: defaults[key] for key in defaults if key in known} | self._keywords
         learner = cls(n_features, seed=seed, dtype=torch.float64, **keywords)
+        self._built_with = self._keywords
         if learner.n_runs > 1:
             raise ValueError(
                 f"an estimator holds one run, but {self._keywords} makes {learner.n_runs}. "
                 "Give each parameter one value, or search over them with GridSearchCV."
             )
         return learner
+
+    def _going_on(self) -> Any:
+        """Return the learner so far, under the budgets that ``set_params`` has changed since."""
+        changed = {
+            key: value
+            for key, value in self._keywords.items()
+            if key not in self._built_with or not np.array_equal(value, self._built_with[key])
+        }
+        budgets = {
+            key: changed.pop(key) for key in movable(self._learner_class()) if key in changed
+        }
+        self.learner_.set_budget(**budgets)
+        if changed:
+            message = f"partial_fit cannot change {', '.join(changed)}; that needs a new fit."
+            warnings.warn(message, stacklevel=4)
+        self._built_with = self._keywords
+        return self.learner_
 
     def _order(self, learner: Any, n_rows: int, shuffle: bool) -> np.ndarray:
         if not shuffle:
@@ -155,7 +181,7 @@ class AttributeBudgetRegressor(RegressorMixin, _Wrapper):
         is_new = not self.__sklearn_is_fitted__()
         X, y = validate_data(self, X, y, reset=is_new, dtype=_FLOATS, y_numeric=True)
         defaults = {"n_examples": len(X)} if whole_stream else {}
-        learner = self._new_learner(X.shape[1], **defaults) if is_new else self.learner_
+        learner = self._new_learner(X.shape[1], **defaults) if is_new else self._going_on()
         learner.learn(X, y, order=self._order(learner, len(X), whole_stream and self.shuffle))
         self.learner_ = learner
         self._warn_of_status()
@@ -251,7 +277,7 @@ class SelectiveSamplingClassifier(ClassifierMixin, _Wrapper):
         if self._keywords.get("kernel") != "rbf":
             X = _with_constant(X) if self.fit_intercept else X
             X = normalize(X) if self.normalize else X
-        learner = self._new_learner(X.shape[1]) if is_new else self.learner_
+        learner = self._new_learner(X.shape[1]) if is_new else self._going_on()
         if len(classes) == 2:
             codes = 2 * codes - 1
         elif is_new:

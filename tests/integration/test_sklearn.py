@@ -14,12 +14,11 @@ from sklearn.preprocessing import StandardScaler, normalize
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import torchbudget as tb
-from torchbudget.attributes.base import AttributeLearner
 from torchbudget.description import describe
 from torchbudget.registry import learner_classes
 from torchbudget.sklearn import AttributeBudgetRegressor, SelectiveSamplingClassifier
 
-REGRESSORS = [n for n, cls in learner_classes().items() if issubclass(cls, AttributeLearner)]
+REGRESSORS = [n for n, cls in learner_classes().items() if describe(cls).family == "attributes"]
 SAMPLERS = [name for name in learner_classes() if name not in REGRESSORS]
 
 
