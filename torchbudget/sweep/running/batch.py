@@ -12,9 +12,10 @@ from torchbudget.description import Role, coefficients, describe
 from torchbudget.labels import OneVsRest
 from torchbudget.learner import Learner
 from torchbudget.sweep.running.loading import Loader
-from torchbudget.sweep.running.scores import holdout_scores, regret
+from torchbudget.sweep.running.scores import holdout_scores, over_its_floor, regret
 from torchbudget.sweep.running.streams import (
     GeneratedStreams,
+    Holdout,
     Shape,
     StoredStreams,
     Streams,
@@ -104,6 +105,7 @@ class Batch:
         self.stops = [*early[early < self._ends[~self._is_fold].max(initial=0)].tolist()]
         self.stops.append(self.n_steps)
         self.kernel_seconds = 0.0
+        self._tests: list[Holdout] | None = None
         self._scores: dict[str, np.ndarray] = {}  # [runs, stops] each; NaN where not scored
         self._regret = torch.zeros(len(runs), dtype=torch.float64, device=device)
         self._has_regret = False
@@ -167,6 +169,14 @@ class Batch:
         self._scores, self.step = within(state, "score."), int(state["step"])
         self._regret.copy_(torch.from_numpy(state["regret"]))
 
+    def _tests_for(self, linear: object) -> list[Holdout]:
+        if self._tests is None:
+            self._tests = list(self._streams.tests())
+            if linear and self.learner.dtype == torch.float32:
+                n_scorings = len(self.seeds) * len(self.stops) // max(len(self._tests), 1)
+                self._tests = [over_its_floor(holdout, n_scorings) for holdout in self._tests]
+        return self._tests
+
     def _measures(self, module: Any, due: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         learner: Any = inner(module)
         linear, seen = coefficients(learner), learner.examples_seen
@@ -192,7 +202,7 @@ class Batch:
         before = np.concatenate([[0], due.cumsum()])  # turns a span of the batch into one of module
         measures = [*ALWAYS_SCORED, *(metric.name for metric in self._metrics)]
         for name, holdouts, wanted in (
-            ("test", self._streams.tests(), ~self._is_fold[due]),
+            ("test", self._tests_for(linear), ~self._is_fold[due]),
             ("validation", self._streams.validations(due), np.ones(len(status), bool)),
         ):
             scores = np.full((len(measures), len(status)), np.nan)

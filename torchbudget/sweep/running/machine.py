@@ -16,7 +16,6 @@ from torchbudget.memory import free_bytes
 from torchbudget.sweep.errors import SweepError
 from torchbudget.sweep.running import workers
 from torchbudget.sweep.units import LEAST_MEMORY, parse_size
-from torchbudget.sweep.units import duration_text as duration_text
 
 MOST_THREADS = 1024
 _CUDA_LANES = 256  # about how many threads of a CPU a card is worth

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchbudget.inputs import csr_tensor
 from torchbudget.sweep.running.metrics import measured
 from torchbudget.sweep.running.streams import Holdout
 from torchbudget.sweep.spec.provenance import Metric
@@ -14,6 +15,28 @@ from torchbudget.sweep.spec.provenance import Metric
 _CELLS_IN_CACHE = 2**16
 _MOST_CELLS = 2**20
 _CELLS_ON_A_CARD = 2**24
+_MOST_ABOVE_FLOOR = 0.3  # of the cells; the dense product is as fast at about 0.6
+_RUNS_OVER_A_FLOOR = 64  # at a time: their weights then stay in the cache
+_LEAST_FEATURES = 128
+_LEAST_SCORINGS = 512  # to earn back the cost of finding the cells
+
+
+def over_its_floor(holdout: Holdout, n_scorings: int) -> Holdout:
+    """Return rows as a floor and the few cells above it, where linear runs then score faster.
+
+    That suits images and one-hot columns, where most cells hold their column's least value.
+    """
+    x = holdout.x
+    suits = x.is_cpu and x.layout == torch.strided and x.dtype == torch.float32
+    if not suits or x.shape[1] < _LEAST_FEATURES or n_scorings < _LEAST_SCORINGS:
+        return holdout
+    above = (x - (floor := x.amin(0))).numpy()
+    if np.count_nonzero(is_above := above != 0) > _MOST_ABOVE_FLOOR * above.size:
+        return holdout
+    cells = np.flatnonzero(is_above)
+    row_start = np.searchsorted(cells, np.arange(len(x) + 1) * x.shape[1])
+    parts = map(torch.from_numpy, (row_start, cells % x.shape[1], above.ravel()[cells]))
+    return holdout._replace(x=csr_tensor(*parts, x.shape), floor=floor)
 
 
 def holdout_scores(
@@ -30,6 +53,7 @@ def holdout_scores(
     # Wide rows need many runs at a time for a fast product; narrow ones are bound by the cache.
     n_cells = min(_CELLS_IN_CACHE * max(n_features // 16, 1), _MOST_CELLS)
     n_cells = _CELLS_ON_A_CARD if x.is_cuda else n_cells
+    n_cells = n_cells if holdout.floor is None else n_rows * _RUNS_OVER_A_FLOOR
     found, extra = [], []
     for some in runs.to(module.device).split(max(n_cells // (n_rows * n_heads), 1)):
         if linear is None:
@@ -37,8 +61,7 @@ def holdout_scores(
             margins = part.to(x.device)(x).movedim(0, -1)
         else:
             weight, bias = (part.index_select(0, some).to(x.device, x.dtype) for part in linear)
-            flat = weight.flatten(0, -2)
-            product = flat @ x.T if x.layout == torch.strided else (x @ flat.T).T
+            product = _product(weight.flatten(0, -2), x, holdout.floor)
             margins = product.unflatten(0, bias.shape).add_(bias[..., None])
         extra.append([measured(metric, margins, holdout.y) for metric in metrics])
         found.append((_one_head if n_heads == 1 else _several_heads)(margins, holdout.y))
@@ -57,6 +80,22 @@ def regret(margin: Tensor, best: Tensor, stream: Tensor) -> Tensor:
     predicted = margin.gt_(0).unflatten(0, (len(best), -1))
     overshoot = predicted.sub_(best.clone().gt_(0)[:, None])
     return -(overshoot @ best[:, :, None]).flatten()
+
+
+def _product(weight: Tensor, x: Tensor, floor: Tensor | None) -> Tensor:
+    """Return [runs, rows]."""
+    if floor is None:
+        return weight @ x.T if x.layout == torch.strided else (x @ weight.T).T
+    # Three times as fast as torch's own product of CSR and dense.
+    sums = torch.nn.functional.embedding_bag(
+        x.col_indices(),
+        weight.T.contiguous(),
+        x.crow_indices(),
+        mode="sum",
+        per_sample_weights=x.values(),
+        include_last_offset=True,
+    )
+    return sums.add_(weight @ floor).T
 
 
 def _one_head(margins: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:

@@ -45,6 +45,7 @@ class Holdout(NamedTuple):
     runs: slice
     x: Tensor
     y: Tensor
+    floor: Tensor | None = None  # [features]: if given, x is CSR, and holds the rows less this
 
 
 class StoredStreams:
