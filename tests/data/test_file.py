@@ -31,6 +31,16 @@ def test_gaps_are_an_error_or_follow_the_policy(read):
         assert "1 of 6 rows have no target" in data.notes[0]
 
 
+def test_gaps_can_be_kept_for_attribute_learners(read, write):
+    content, test = "a,b,y\n1,,0\n,red,1\n3,blue,1\n", write("a,b,y\n,,1\n", "test.csv")
+    keys = {"target": "y", "missing": "keep", "test_path": test}
+    data = read(content, **keys)
+    np.testing.assert_array_equal(data.x, [[1, np.nan, np.nan], [np.nan, 0, 1], [3, 1, 0]])
+    assert data.x_test[0].tolist() == data.fill.tolist() == [2, 0.5, 0.5]
+    assert data.features_by_column == {"a": range(1), "b": range(1, 3)}
+    assert read(content, **keys, for_samplers=True).x[0].tolist() == [1, 0.5, 0.5]
+
+
 def test_a_number_can_stand_for_a_gap(read):
     data = read("a,y\n-999.0,1\n4,0\n", target="y", missing="mean", missing_values=[-999])
     assert data.x.tolist() == [[4], [4]]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -30,6 +30,8 @@ class Dataset:
     class_names: tuple[str, ...] = ()  # for "binary": the -1 class, then the +1 class
     feature_names: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()  # what a reader of the results should know about the data
+    features_by_column: dict[str, range] = field(default_factory=dict)  # a table's own columns
+    fill: Tensor | None = None  # [features], where x keeps its gaps: what x_test has in their place
 
 
 class Generator(ABC):

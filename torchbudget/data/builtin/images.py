@@ -52,6 +52,7 @@ class ImageSource(Source):
     n_examples: Count | None = None
     shuffle: bool = True
     test_fraction: Share | None = None
+    task: Literal["multiclass"] | None = None  # lets attribute learners take over two classes
 
     @field_validator("classes", mode="before")
     @classmethod

@@ -42,6 +42,12 @@ class Encoded:
     def feature_names(self) -> tuple[str, ...]:
         return tuple(name for values in self.features for name in values.column.feature_names)
 
+    @functools.cached_property
+    def features_by_column(self) -> dict[str, range]:
+        columns = [values.column for values in self.features]
+        ends = itertools.accumulate(column.width for column in columns)
+        return {c.name: range(end - c.width, end) for c, end in zip(columns, ends, strict=True)}
+
     def x(self, rows: np.ndarray) -> Any:
         """Return these rows in float64: an array with NaN for gaps, or SciPy CSR."""
         if self.libsvm is not None:
@@ -196,5 +202,7 @@ def _usable_rows(
         )
     if n_filled := gaps[:, ~lost].sum():
         filler = f"the training rows' {keys.missing}"
+        if keys.missing == "keep":
+            filler = "the training rows' mean, but not in the rows that attribute learners buy"
         findings.notes.append(f"Gaps ({n_filled:,}) were filled with {filler}.")
     return np.flatnonzero(~lost) if lost.any() else None

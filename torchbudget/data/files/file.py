@@ -48,9 +48,11 @@ class File(ReadingKeys, Source):
     test_fraction: Share | None = None
 
     @model_validator(mode="after")
-    def _check_task(self) -> Self:
+    def _check_keys(self) -> Self:
         if self.positive and self.task not in (None, "binary"):
             raise ValueError(f'positive makes two classes, so task cannot be "{self.task}"')
+        if self.missing == "keep" and self.normalize:
+            raise ValueError('a row with a gap has no length, so missing = "keep" cannot normalize')
         return self
 
     def columns(self) -> dict[str, str | float | bool | None]:
@@ -75,7 +77,14 @@ class File(ReadingKeys, Source):
         gappy = [values.has_gaps for values in table.features]
         widths = np.array([values.column.width for values in table.features], int)
         to_fill = np.flatnonzero(np.repeat(gappy, widths))
-        scaling, x = self._fitted(table.x(train), for_samplers, to_fill)
+        x = table.x(train)
+        gaps = np.isnan(x) if self.missing == "keep" and len(to_fill) and not for_samplers else None
+        scaling, x = self._fitted(x, for_samplers, to_fill)
+        fill = None
+        if gaps is not None:
+            x[:, : gaps.shape[1]][gaps] = np.nan
+            filled = scaling.apply(np.full((1, gaps.shape[1]), np.nan))[0]
+            fill = torch.from_numpy(np.nan_to_num(filled))
         peeks = (scaling.spread is not None or scaling.normalize) and not for_samplers
         names = table.feature_names
         return Dataset(
@@ -88,6 +97,8 @@ class File(ReadingKeys, Source):
             target.class_names,
             names + ("(constant)",) * (scaling.constant and bool(names)),
             table.notes + target.notes + (SCALING_NOTE,) * peeks,
+            dict(table.features_by_column),
+            fill,
         )
 
     def task_and_classes(self, for_samplers: bool) -> tuple[Task, tuple[str, ...]]:

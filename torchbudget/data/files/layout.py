@@ -240,8 +240,8 @@ def _about_units(sample: list[Row], keys: ReadingKeys, path: Path) -> tuple[Mend
     if len(above_numbers) < 2 or not words:
         return ()
     message = (
-        f"{path}, line {sample[0].line}: with {listed(sorted(words))} above numbers, this row looks "
-        "like their units. Set units_row = true to leave it out."
+        f"{path}, line {sample[0].line}: with {listed(sorted(words))} above numbers, this row "
+        "looks like their units. Set units_row = true to leave it out."
     )
     return (MendableError(message, units_row=True),)
 

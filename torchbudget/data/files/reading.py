@@ -35,7 +35,7 @@ class ReadingKeys(BaseModel):
     drop: Columns = ()
     categorical: Columns = ()
     text: Literal["one-hot", "drop"] = "one-hot"
-    missing: Literal["error", "drop", "mean", "median"] = "error"
+    missing: Literal["error", "drop", "mean", "median", "keep"] = "error"
     missing_values: Marks = ()
     similar_names: Literal["merge", "keep"] | None = None
     sparse: bool | None = None
