@@ -42,6 +42,10 @@ class PriceList(NamedTuple):
             self.prices[columns], self.fees, self.members[:, columns], self.is_free[columns]
         )
 
+    def is_flat(self) -> bool:
+        """Whether every paid read costs the same."""
+        return not self.fees.any() and len(self.prices[~self.is_free].unique()) < 2
+
     def opened(self, bought: Tensor) -> Tensor:
         """Return the panels [..., panels] whose fee is paid, for ``bought`` [..., features]."""
         return bought.double() @ self.members.double().T > 0

@@ -1,6 +1,7 @@
 """Predictors that pay for the attributes of a test example."""
 
+from torchbudget.prediction.acquirer import Acquirer
 from torchbudget.prediction.best_subset import BestSubset
 from torchbudget.prediction.early_exit import EarlyExit
 
-__all__ = ["BestSubset", "EarlyExit"]
+__all__ = ["Acquirer", "BestSubset", "EarlyExit"]

@@ -76,8 +76,7 @@ class EarlyExit(LinearPredictor):
     def _choose(self, search: selection.Search) -> list[int]:
         if len(search.b) > 1:  # what moves all classes alike decides nothing
             search = search._replace(b=search.b - search.b.mean(0))
-        listed = search.listed
-        if not listed.fees.any() and len(listed.prices[~listed.is_free].unique()) < 2:
+        if search.listed.is_flat():
             return selection.forward(search, [])
         among = search.mask(selection.best_subset(search))
         return selection.forward(search, [], per_price=True, among=among)

@@ -1,0 +1,311 @@
+import copy
+import math
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse
+import scipy.stats
+import torch
+from safetensors.torch import load, load_file, save
+
+import torchbudget as tb
+from scripts.gpu_simulator import simulated_cuda
+from torchbudget.prediction import Acquirer
+from torchbudget.prediction.acquirer import bins, gaussian, walk, weighted_rows
+
+PRICED = {
+    "prices": [0.1, 0.2, 7, 3, 1, 1, 1, 1],
+    "panels": [([2, 3], 5), ([3, 4, 5], 0.5)],
+    "free": [6],
+}
+
+
+def bill(columns):
+    paid = set(columns) - {6}
+    fees = sum(fee for some, fee in PRICED["panels"] if paid & set(some))
+    return sum(PRICED["prices"][column] for column in paid) + fees
+
+
+def switch(n, seed):
+    """Column 0 says whether column 1 or 2 holds the class, and the last is constant."""
+    generator = torch.Generator().manual_seed(seed)
+    x = torch.randn(n, 8, generator=generator, dtype=torch.float64)
+    x[:, :3] += 3 * x[:, :3].sign()
+    x[:, 7] = 5
+    return x, torch.where(x[:, 0] > 0, x[:, 1] > 0, 2 * (x[:, 2] > 0))
+
+
+@pytest.fixture(scope="module")
+def rows():
+    return switch(60, 1)
+
+
+@pytest.fixture(scope="module")
+def plain():
+    return Acquirer(*switch(600, 0), k=[0, 2, 4, None, None], confidence=[None] * 4 + [0.95])
+
+
+@pytest.fixture(scope="module")
+def blobs():
+    """A few noisy rows of three classes, with both models made to take part."""
+    generator = torch.Generator().manual_seed(0)
+    y = torch.arange(200) % 3
+    x = torch.randn(200, 8, generator=generator, dtype=torch.float64)
+    x += torch.randn(3, 8, generator=generator)[y] / 2
+    x[:, 1] *= 0.1 + y
+    limits = {"k": [None, None, None, 2, None], "budget": [0, 0.3, 9, 14, 14]}
+    acquirer = Acquirer(x[:150], y[:150], **limits, confidence=[None] * 4 + [0.8], **PRICED)
+    assert len(acquirer.bins)
+    moments = gaussian.moments_of(x, y, torch.arange(150), 3)._asdict()
+    acquirer.load_state_dict(acquirer.state_dict() | {n: v[None] for n, v in moments.items()})
+    return acquirer, x[150:]
+
+
+def fetched(acquirer, x):
+    bought = [[] for _ in x]
+    found = acquirer.predict_by_fetching(lambda i, j: bought[i].extend(j) or x[i, j], range(len(x)))
+    return found, bought
+
+
+def test_the_next_read_follows_from_the_last(plain, rows):
+    x, y = rows
+    probabilities = plain(x)
+    assert probabilities.shape == (60, 5, 3)
+    assert (probabilities[:, 1:].argmax(2) == y[:, None]).all()
+    torch.testing.assert_close(probabilities.sum(2), torch.ones(60, 5, dtype=torch.float64))
+    assert probabilities[0, 0].tolist() == pytest.approx([0.5, 0.25, 0.25], abs=0.05)
+    assert fetched(plain.select(1), x[:9])[1] == [[0, 1 if row[0] > 0 else 2] for row in x[:9]]
+    assert plain.reads(x).unique(dim=0).tolist() == [[0, 2, 4, 7, 2]]
+    assert plain(x[0]).shape == (5, 3)
+    assert plain(x[:0]).shape == (0, 5, 3)
+
+
+@pytest.mark.parametrize("run", range(5))
+def test_every_way_of_reading_agrees_keeps_the_limits_and_sees_only_paid_cells(blobs, run):
+    acquirer, x = blobs[0].select(run), blobs[1][:6].clone()
+    x[::2, 3] = x[::3, 0] = x[5, 6] = torch.nan
+    before = acquirer.attributes_read.item(), acquirer.cost.item()
+    found, bought = fetched(acquirer, x)
+    reads, bills = [len(columns) - 1 for columns in bought], [*map(bill, bought)]
+    assert all(len(set(columns)) == len(columns) and columns[0] == 6 for columns in bought)
+    assert max(reads) <= acquirer.k
+    assert max(bills) <= acquirer.budget + 1e-12
+    assert (acquirer.costs(x) <= acquirer.budget).all()
+    assert acquirer.reads(x)[:, 0].tolist() == reads
+    assert acquirer.costs(x)[:, 0].tolist() == pytest.approx(bills)
+    blinded = torch.full_like(x, torch.inf)
+    for i, columns in enumerate(bought):
+        blinded[i, columns] = x[i, columns]
+        row, empty, asked = torch.full((8,), torch.nan, dtype=x.dtype), [], []
+        while wanted := acquirer.ask(row, empty):
+            row[wanted], asked = x[i, wanted], asked + wanted
+            empty += [column for column in wanted if x[i, column].isnan()]
+        steps = acquirer.explain(x[i])
+        assert asked == columns == [step.column for step in steps]
+        assert sum(step.price for step in steps) == pytest.approx(bills[i])
+        assert steps[-1].probabilities == pytest.approx(found[i].tolist())
+        torch.testing.assert_close(acquirer.probabilities(row), found[i])
+    torch.testing.assert_close(acquirer(blinded)[:, 0], found)
+    torch.testing.assert_close(blobs[0](x)[:, run], found)
+    assert acquirer.attributes_read - before[0] == 2 * sum(reads)
+    assert acquirer.cost.item() - before[1] == pytest.approx(2 * sum(bills))
+
+
+def test_a_budget_is_spent_to_the_cent(blobs):
+    acquirer, x = blobs
+    assert acquirer.costs(x)[:, :2].unique(dim=0).tolist() == [[0, 0.3]]
+
+
+def test_it_stops_at_the_first_read_that_makes_it_confident(blobs):
+    acquirer, x = blobs[0].select(4), blobs[1][:20]
+    sureness = [[max(step.probabilities) for step in acquirer.explain(row)] for row in x]
+    assert all(max(steps[:-1], default=0) < 0.8 for steps in sureness)
+    assert any(steps[-1] >= 0.8 and len(steps) < 4 for steps in sureness)
+
+
+def test_it_starts_from_what_is_bought(plain, rows):
+    x, acquirer = rows[0], plain.select(1)
+    row = torch.full((8,), torch.nan)
+    row[0] = -4
+    assert acquirer.ask(row) == [2]
+    assert acquirer.ask(row, empty=[2]) == []
+    bought = torch.zeros_like(x, dtype=torch.bool)
+    bought[:20, 0] = bought[20:40, 3:6] = True
+    assert acquirer.reads(x, bought)[:, 0].tolist() == [1] * 20 + [0] * 20 + [2] * 20
+    assert torch.equal(acquirer.costs(x, bought), acquirer.reads(x, bought).double())
+    torch.testing.assert_close(acquirer(x, [0]), acquirer(x))
+    assert [step.price for step in acquirer.explain(x[0], [0])] == [0, 1]
+
+
+def test_a_cheap_copy_is_preferred_and_room_is_kept_for_a_dear_test():
+    generator = torch.Generator().manual_seed(0)
+    y = torch.arange(400) % 2
+    x = torch.randn(400, 4, generator=generator) + y[:, None] * torch.tensor([0.5, 0.5, 4, 0])
+    x[:, 3] = x[:, 2]
+    acquirer = Acquirer(x, y, prices=[1, 1, 500, 100], budget=[100, 1000], confidence=0.9)
+    assert acquirer.select(0).ask(x[0] * torch.nan) == [3]
+    assert acquirer.costs(x)[:, 1].median() <= 102
+
+
+def test_units_offsets_gaps_and_the_form_of_the_input_do_not_matter(rows):
+    (x, y), (x_test, y_test) = switch(200, 0), rows
+    y, y_test = y.clamp(max=1), y_test.clamp(max=1)
+    x[::7, 1] = x[:, 5] = torch.nan
+    expected = Acquirer(x, y, k=3)(x_test)
+    assert (expected[:, 0].argmax(1) == y_test).double().mean() > 0.9
+    scale = torch.logspace(-2, 5, 8, dtype=torch.float64)
+    moved = Acquirer(scipy.sparse.csr_array(x * scale + 1.7e9), (2 * y - 1).tolist(), k=3).float()
+    torch.testing.assert_close(moved((x_test * scale + 1.7e9).numpy()), expected, atol=1e-4, rtol=0)
+
+
+def test_two_rows_and_a_class_with_none_are_enough():
+    acquirer = Acquirer([[0, 1], [1, 1]], [0, 2])
+    assert acquirer([[0, 1], [1, 1]])[:, 0].argmax(1).tolist() == [0, 2]
+    assert Acquirer([[1], [1], [1]], [0, 1, 1]).reads([[1]]) == 0
+
+
+def test_a_frequent_value_has_a_bin_to_itself_at_either_end():
+    column = torch.cat([torch.zeros(700), torch.arange(1.0, 301)])
+    x = torch.stack([column, -column, column.clamp(max=1), column.clamp(max=3)], 1)
+    found = bins.to_bins(x, bins.find_edges(x, torch.arange(1000), 4)).T
+    counts = [each.bincount().tolist() for each in found]
+    assert counts == [[700, 100, 100, 100], [100, 100, 100, 700], [700, 300], [700, 1, 1, 298]]
+
+
+def impurity(joint):
+    """Return the impurity of class weights [..., classes], times their sum."""
+    total = joint.sum(-1)
+    if joint.shape[-1] == 2:
+        return 2 * joint.prod(-1) / total
+    return total * scipy.stats.entropy(joint, axis=-1)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize(("summed_up_to", "tolerance"), [(2**20, 0.02), (0, 0.15)])
+def test_weighted_rows_match_a_plain_sum(n_classes, summed_up_to, tolerance, monkeypatch):
+    monkeypatch.setattr(weighted_rows, "_SUMMED_UP_TO", summed_up_to)
+    x, y = switch(300, 0)
+    y, order = y.clamp(max=n_classes - 1).sort(stable=True)
+    x, counts = x[order], y.bincount()
+    edges = bins.find_edges(x, torch.arange(300), 4)
+    binned = bins.to_bins(x, edges)
+    near = weighted_rows.nearest_in_class(binned, counts)
+    model = weighted_rows.WeightedRows(
+        weighted_rows.Rows(edges, binned, near, counts), weighted_rows.Smoothing(0.3, 0.1)
+    )
+    state = model.start()
+    for column, value in [(0, x[9, 0]), (4, x[9, 4]), (5, x[9, 5] * torch.nan)]:
+        state = model.observe(state, torch.tensor([column]), value[None])
+    probabilities, gains = model.judge(state, 3)
+
+    own = np.exp(-3.0 * abs(binned.numpy()[..., None].astype(int) - np.arange(4)))
+    own /= own.sum(2, keepdims=True)
+    chances = np.empty_like(own)
+    for c in range(n_classes):
+        rows = own[y == c]
+        whole = (rows.sum(0) + 1 / 4) / (len(rows) + 1)
+        blend = 0.7 * rows + 0.3 * rows[near[y == c]].mean(1)
+        chances[y == c] = 0.896 * blend + 0.1 * whole + 0.001
+    weights = chances[:, 0, binned[9, 0]] * chances[:, 4, binned[9, 4]]
+    by_class = np.eye(n_classes)[y] * weights[:, None] / weights.sum()
+    after = impurity(np.einsum("ndb,nc->dbc", chances, by_class)).sum(1)
+    expected = impurity(by_class.sum(0)) - after
+    np.testing.assert_allclose(probabilities[0], by_class.sum(0), atol=0.005)
+    np.testing.assert_allclose(gains[0], expected, atol=tolerance * expected.max())
+
+
+def test_the_gaussian_matches_its_densities(blobs):
+    state, x = blobs[0].state_dict(), blobs[1][0]
+    moments = gaussian.Moments(*(state[name][0] for name in gaussian.Moments._fields))
+    model, read = gaussian.Gaussian(moments, 8), [5, 2, 7]
+    nodes, x = model.start(), x.clamp(*moments.limits)
+    for column in [*read, 2]:
+        nodes = model.observe(nodes, torch.tensor([column]), x[[column]])
+    within = moments.within[read][:, read]
+    densities = [
+        scipy.stats.multivariate_normal(m[read], within).pdf(x[read]) for m in moments.means
+    ]
+    expected = moments.shares * torch.tensor(densities)
+    torch.testing.assert_close(model.judge(nodes, None)[0][0], expected / expected.sum())
+
+
+def test_the_size_of_a_batch_of_nodes_changes_nothing(plain, blobs, rows, monkeypatch):
+    cases = (plain, rows[0][:20]), (blobs[0], blobs[1][:10])
+    expected = [acquirer(x) for acquirer, x in cases]
+    monkeypatch.setitem(walk._BYTES_AT_A_TIME, "cpu", 20_000)
+    torch.testing.assert_close([acquirer(x) for acquirer, x in cases], expected)
+
+
+def test_it_saves_as_plain_tensors(plain, blobs):
+    acquirer, x = blobs
+    state, other = load(save(acquirer.state_dict())), copy.deepcopy(plain)
+    other(x)
+    other.load_state_dict(state)
+    for again in (other, Acquirer.from_state_dict(state), pickle.loads(pickle.dumps(acquirer))):
+        assert torch.equal(again.cost, state["cost"])
+        assert torch.equal(again(x), acquirer.select(range(5))(x))
+    with pytest.raises(RuntimeError, match=r"needs \[1 runs\]"):
+        plain.select(0).load_state_dict(state)
+    with pytest.raises(RuntimeError, match="not a state of Acquirer"):
+        Acquirer.from_state_dict(tb.Ridge(8).state_dict())
+
+
+def test_a_state_of_format_1_opens():
+    acquirer = Acquirer.from_state_dict(
+        load_file(Path(__file__).with_name("acquirer-format-1.safetensors"))
+    )
+    x = torch.tensor([[-2.0, 0, 0], [2, 0, 0]])
+    assert acquirer(x)[:, 0].argmax(1).tolist() == [0, 1]
+    assert acquirer.budget.tolist() == [5]
+
+
+@pytest.mark.parametrize("summed_up_to", [2**20, 0])
+def test_it_fits_and_runs_on_a_card(blobs, summed_up_to, monkeypatch):
+    monkeypatch.setattr(weighted_rows, "_SUMMED_UP_TO", summed_up_to)
+    acquirer, x = copy.deepcopy(blobs[0]).select(4), blobs[1][:4]
+    expected = acquirer(x), acquirer.ask(x[0] * math.nan), fetched(acquirer, x[:1])[0]
+    with simulated_cuda():
+        acquirer.to("cuda")
+        found = acquirer(x), acquirer.ask(x[0] * math.nan), fetched(acquirer, x[:1])[0]
+        assert found[0].is_cuda
+        torch.testing.assert_close((found[0].cpu(), found[1], found[2].cpu()), expected)
+        assert len(acquirer.explain(x[0], [1])) > 1
+        if not summed_up_to:
+            assert Acquirer(x[:2, :1].cuda(), [0, 1]).reads(x[:, :1]).is_cuda
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"y": None}, "needs y"),
+        ({"y": [0.5, 1, 2]}, r"class numbers .* holds \[0.5\]"),
+        ({"y": [1, 1, 1]}, "two classes or more"),
+        ({"y": [0, 1]}, "x has 3 rows"),
+        ({"x": [[0], [math.inf], [1]]}, r"inf at \[1, 0\]"),
+        ({"x": [0, 1, 2]}, r"\[rows, features\]"),
+        ({"confidence": 90}, "confidence = 90"),
+        ({"budget": -1}, "budget = -1"),
+        ({"k": [1, 2], "budget": [1, 2, 3]}, "lengths"),
+        ({"prices": [1, 2]}, "one price for each"),
+    ],
+)
+def test_a_bad_fit_is_named(change, message):
+    with pytest.raises(ValueError, match=message):
+        Acquirer(**{"x": [[0], [1], [2]], "y": [0, 1, 1]} | change)
+
+
+def test_a_bad_call_is_named(plain, rows):
+    one, x = plain.select(1), rows[0]
+    for call, message in [
+        (lambda: plain.ask(x[0]), "for one run"),
+        (lambda: one.ask(x), "one row of 8 features"),
+        (lambda: one.ask(x[0], empty=[8]), "8 is not one"),
+        (lambda: one(x[:, :3]), "8 features"),
+        (lambda: one(x, x[:2] > 0), "bought has shape"),
+        (lambda: one(x * math.inf), "row 0, column 0 is infinite"),
+        (lambda: one.predict_by_fetching(lambda i, j: [1, 2], [0]), "expected 1 values"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
