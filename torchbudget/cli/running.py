@@ -42,10 +42,10 @@ def sweep(
     if dry_run:
         print(estimate.dry_run(job))
         return
-    results, tables = job.run(progress)
+    tables = job.run(progress)
     if not workers.is_leader():
         return
-    summary, path = summarise(job.about(), tables, results, None), job.directory.path
+    summary, path = summarise(job.about(), tables, tables.compact(), None), job.directory.path
     if summary.n_finished < summary.n_planned:
         done = f"{summary.n_finished:,} of {summary.n_planned:,} runs are finished"
         print(f"This shard is done; {done}. The last shard writes the tables.")
@@ -54,7 +54,7 @@ def sweep(
     for note in summary.notes:
         print(f"\nNote: {printable(note)}")
     counts = summary.results["status"].value_counts()
-    statuses = ", ".join(f"{count:,} {status}" for status, count in counts.items())
+    statuses = ", ".join(f"{count:,} {status}" for status, count in counts.items() if count)
     print(f"\n{summary.n_finished:,} runs ({statuses}), {job.tally.runs:,} computed here.")
     print(f"Tables: {path / 'results.parquet'} and {path / 'curves.parquet'}")
 

@@ -8,9 +8,8 @@ import numpy as np
 import torch
 
 from torchbudget.data.source import Generator
-from torchbudget.description import Role, coefficients, describe
-from torchbudget.labels import OneVsRest
-from torchbudget.learner import Learner
+from torchbudget.description import coefficients
+from torchbudget.sweep.running.building import build, inner
 from torchbudget.sweep.running.loading import Loader
 from torchbudget.sweep.running.scores import holdout_scores, over_its_floor, regret
 from torchbudget.sweep.running.streams import (
@@ -22,37 +21,10 @@ from torchbudget.sweep.running.streams import (
 )
 from torchbudget.sweep.spec.grid import Grid
 from torchbudget.sweep.spec.metrics import ALWAYS_SCORED, NEED_CLASSES
-from torchbudget.sweep.spec.settings import Settings
 from torchbudget.sweep.storage.directory import STATUSES
 
 _FIRST_POINT = 10
 _WIDEST_CURVE = 1000  # the last point over the first
-
-
-def build(
-    cls: Any,
-    settings: Settings,
-    seeds: np.ndarray,
-    lengths: np.ndarray,
-    shape: Shape,
-    device: torch.device,
-    backend: str = "auto",
-) -> Any:
-    """Return a learner, or a OneVsRest, with one run for each of the settings."""
-    keys: dict[str, Any] = {
-        key: values[0] if len(values) == 1 else [values[i] for i in settings.column(key).tolist()]
-        for key, values in settings.levels.items()
-        if key != "learner"
-    }
-    for length_key in describe(cls).having(Role.LENGTH):
-        caps, reads = (np.array(keys.get(key), float) for key in ("max_attributes", "k"))
-        keys[length_key] = np.fmin(lengths, caps // reads).clip(1).astype(np.int64)
-    learner: Any = cls(shape.n_features, **keys, seed=seeds, device=device, backend=backend)
-    return OneVsRest(learner, shape.n_classes) if shape.n_classes > 2 else learner
-
-
-def inner(module: Any) -> Learner:
-    return module.sampler if isinstance(module, OneVsRest) else module
 
 
 def curve_steps(curve: int | list[int], n_rows: int) -> np.ndarray:
@@ -81,7 +53,9 @@ class Batch:
         splits = [grid.splits[index] for index in places.split.tolist()]
         info = grid.learners[settings.levels["learner"][0]]
         self._is_sampler = info.family == "labels"
-        self._is_priced = any(settings.levels.get("prices", ()))
+        self._is_priced = any(
+            v for key in ("prices", "panels") for v in settings.levels.get(key, ())
+        )
         loaded: dict[int, Any] = load(task, self.seeds.tolist(), self._is_sampler)
         data = loaded[int(self.seeds[0])]
         self._shape = Shape.of(load.sources[task], data)

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 import torch
 
 from torchbudget.sweep.results.halving import Round, rounds
@@ -59,7 +58,7 @@ def run_sweep(
     """
     resources = {"device": device, "backend": backend, "threads": threads, "memory": memory}
     sweep = Sweep(spec, out, shard=shard, recompute=recompute, **resources)
-    return sweep.run(progress)[0].to_pandas()
+    return sweep.run(progress).results().to_pandas()
 
 
 class Sweep:
@@ -108,7 +107,7 @@ class Sweep:
             "versions": versions(),
         }
 
-    def run(self, progress: bool) -> tuple[pa.Table, Tables]:
+    def run(self, progress: bool) -> Tables:
         if is_leader():
             for warning in (*edits(self.finished), *other_versions(self.finished)):
                 log.warning(warning)
@@ -119,15 +118,14 @@ class Sweep:
                 with self.directory.gate():
                     self.finished.refresh()
                     tables = Tables(self.finished, self.spec.options.halving)
-                    results = tables.results()
                     if len(tables.runs) == tables.n_planned:
-                        self._finish(tables, results)
+                        self._finish(tables)
             except BaseException:
                 with suppress(Exception):  # the first fault is the one to report
                     self._record_session()
                 raise
             self._record_session()
-        return results, tables
+        return tables
 
     def _run_round(self, current: Round, progress: bool) -> None:
         divisor, wanted = current.divisor, current.wanted
@@ -178,7 +176,7 @@ class Sweep:
         bar.show(tile, len(tile.runs))
         return self.finished.has(tile.name)
 
-    def _finish(self, tables: Tables, results: pa.Table) -> None:
+    def _finish(self, tables: Tables) -> None:
         """Write the tables unless they are there already, and clear away spent files."""
         directory, manifest = self.directory, self.directory.read_manifest() or {}
 
@@ -188,7 +186,7 @@ class Sweep:
             return {"of": name_of(made_of)} | {n: file_checksum(directory.path / n) for n in names}
 
         if manifest.get("tables") != stamp():
-            tables.write(results, self.machine.host_memory)
+            tables.write(tables.results(), self.machine.host_memory)
             directory.write_manifest(manifest | {"tables": stamp()})
         for tile in self.finished.damaged:
             directory.part(tile).replace(directory.work / f"{tile}.damaged")

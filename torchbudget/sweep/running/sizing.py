@@ -15,10 +15,12 @@ from torchbudget.description import Role, footprint
 from torchbudget.errors import UsageError
 from torchbudget.settings import SettingError
 from torchbudget.sweep.errors import SweepError
-from torchbudget.sweep.running.batch import build, curve_steps, inner
+from torchbudget.sweep.running.batch import curve_steps
+from torchbudget.sweep.running.building import build, inner
 from torchbudget.sweep.running.loading import Loader
 from torchbudget.sweep.running.machine import Machine
 from torchbudget.sweep.running.streams import Shape, held_out
+from torchbudget.sweep.spec import prices
 from torchbudget.sweep.spec.grid import Grid, Places
 from torchbudget.sweep.spec.metrics import NEED_CLASSES
 from torchbudget.sweep.spec.parsing import Spec
@@ -181,9 +183,9 @@ class Costs:
             raise self._spec.error("folds", "generated data has no end to fold. Use `validation`.")
         if sampler and not shape.n_classes:
             raise self._error(settings, "asks for class labels, but the data is a regression.")
-        if not sampler and shape.n_classes > 2:
-            fault = f"predicts one number, but the data has {shape.n_classes} classes."
-            raise self._error(settings, f"{fault} Choose two, with `classes` or `positive`.")
+        if shape.has_gaps and settings.levels.get("empty") != ["skip"]:
+            fault = 'cannot learn from the gaps that missing = "keep" leaves.'
+            raise self._error(settings, f'{fault} Use adaptive-moments with empty = "skip".')
         if not sampler and sparse:
             raise self._error(settings, "reads dense rows, but the data is sparse.")
 
@@ -211,7 +213,8 @@ class Costs:
                     module = build(learner.cls, one, self.grid.seeds[:1], lengths, shape, host)
             except SettingError as error:
                 place = self._place(corners, error.name, error.value)
-                where = f"{place}.{error.name} = {shown(error.value)}"
+                value = "" if error.name in prices.KEYS else f" = {shown(error.value)}"
+                where = f"{place}.{error.name}{value}"
                 raise self._spec.error(where, error.reason) from None
             except MemoryError as error:
                 size = str(error).partition(", and")[0]

@@ -27,6 +27,8 @@ class Shape(NamedTuple):
     n_classes: int  # 0 for regression
     generated: bool
     bytes_per_seed: int  # of the rows that seeds do not share
+    columns: tuple[tuple[str, range], ...] = ()  # a table's own, each with its features
+    has_gaps: bool = False
 
     @classmethod
     def of(cls, source: Source, data: Dataset | Generator) -> "Shape":
@@ -38,7 +40,8 @@ class Shape(NamedTuple):
         own_bytes = 2 * n_bytes(data) * source.splits_by_seed
         # A user's seeds may differ in length, and must still be scored at the same steps.
         n_rows = source.n_rows if isinstance(source, UserSource) else data.x.shape[0]
-        return cls(n_rows, data.x.shape[1], n_classes, False, own_bytes)
+        about = tuple(data.features_by_column.items()), data.fill is not None
+        return cls(n_rows, data.x.shape[1], n_classes, False, own_bytes, *about)
 
 
 class Holdout(NamedTuple):
@@ -84,7 +87,8 @@ class StoredStreams:
             order[index, : len(kept)] = first + kept
             lengths.append(len(kept))
             if held.any():
-                self._held_out.append((span, torch.from_numpy(first + np.sort(shuffled[held]))))
+                rows = torch.from_numpy(first + np.sort(shuffled[held]))
+                self._held_out.append((span, rows, data.fill))
         self._order = torch.from_numpy(order).to(device)
         self._stream = torch.from_numpy(stream).to(device)
         self._first_runs = [span.start for span in streams]
@@ -103,10 +107,11 @@ class StoredStreams:
         return iter(self._tests)
 
     def validations(self, wanted: np.ndarray) -> Iterator[Holdout]:
-        for span, rows in self._held_out:
+        for span, rows, fill in self._held_out:
             if wanted[span.start]:
                 rows = rows.to(self._device)
                 x, y = _take_rows(self._x, rows), self._y[rows]
+                x = x if fill is None else torch.where(x.isnan(), fill.to(x), x)
                 yield Holdout(span, x.to(self._scored_on), y.to(self._scored_on))
 
 

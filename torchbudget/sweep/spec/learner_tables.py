@@ -7,6 +7,7 @@ from torchbudget.learner import Learner
 from torchbudget.registry import learner_classes
 from torchbudget.settings import COUNT, Domain, SettingError
 from torchbudget.sweep.errors import SweepError
+from torchbudget.sweep.spec import prices
 from torchbudget.sweep.spec.axes import MAX_VALUES, axis, from_range, is_count, is_range
 from torchbudget.sweep.spec.names import Names
 from torchbudget.sweep.spec.provenance import LearnerInfo
@@ -51,6 +52,8 @@ def learner_axes(
         given, where = table.get(key, parameter.default), f"{place}.{key}"
         if is_range(given) and not parameter.is_list:
             values = from_range(given, key, where, _whole_numbers(parameter), samples)
+        elif parameter.is_list and key in prices.KEYS:
+            values = given if prices.is_axis(key, given) else [given]
         else:
             values = axis(given, parameter.is_list, where)
         checked = [_checked(value, key, parameter, where) for value in values]
@@ -83,6 +86,8 @@ def _checked(value: Any, key: str, parameter: Parameter, place: str) -> Any:
 
 
 def _shared_value(key: str, value: Any, is_list: bool) -> Any:
+    if is_list and key in prices.KEYS:
+        return prices.as_setting(key, value)
     if is_list:
         if not isinstance(value, list) or not all(type(item) in (int, float) for item in value):
             raise SettingError(key, value, "must be a list of numbers.")

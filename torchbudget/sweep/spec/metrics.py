@@ -4,7 +4,13 @@ from torchbudget.sweep.errors import SweepError
 from torchbudget.sweep.spec.names import Names
 from torchbudget.sweep.spec.options import Options
 from torchbudget.sweep.spec.provenance import Metric
-from torchbudget.sweep.spec.rank_by import HIGHER_IS_BETTER, column_of, full_name, listed, ranked_metric
+from torchbudget.sweep.spec.rank_by import (
+    HIGHER_IS_BETTER,
+    column_of,
+    full_name,
+    listed,
+    ranked_metric,
+)
 from torchbudget.sweep.spec.writing import choices, shown
 
 ALWAYS_SCORED = ("mse", "error")

@@ -12,7 +12,8 @@ from pydantic import ValidationError
 from torchbudget.data.source import Source
 from torchbudget.settings import MAX_RUNS
 from torchbudget.sweep.errors import SweepError
-from torchbudget.sweep.spec.data_tables import data_axes, sources_of, standalone
+from torchbudget.sweep.spec.axes import axis
+from torchbudget.sweep.spec.data_tables import data_axes, sources_of
 from torchbudget.sweep.spec.learner_tables import find_learner, learner_axes
 from torchbudget.sweep.spec.metrics import metrics_of
 from torchbudget.sweep.spec.names import Names
@@ -21,8 +22,6 @@ from torchbudget.sweep.spec.provenance import LearnerInfo, Metric
 from torchbudget.sweep.spec.rank_by import ranked_metric
 from torchbudget.sweep.spec.settings import size
 from torchbudget.sweep.spec.writing import as_toml, first_fault
-
-__all__ = ["EXAMPLES", "Halving", "Spec", "SpecLike", "parse_spec", "read_spec", "standalone"]
 
 SpecLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -82,9 +81,12 @@ def parse_spec(
     """Without ``importing``, a user's code is taken only from modules that are imported already."""
     options, names = _options(text, name), Names(folder, importing, given or {})
     classes, learners = {}, []
+    keeps_gaps = any("keep" in axis(t.get("missing"), False, "missing") for t in options.data)
     for index, table in enumerate(options.learners):
         place = f"{name}: learners[{index}]"
         learner, classes[learner] = find_learner(table, place, names)
+        if keeps_gaps and "empty" in classes[learner].shared:
+            table = {"empty": "skip"} | table
         learners.append(learner_axes(table, place, learner, classes[learner]))
     places = [f"{name}: data[{index}]" for index in range(len(options.data))]
     places = places if len(places) > 1 else [f"{name}: data"]
