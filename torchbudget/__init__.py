@@ -26,7 +26,7 @@ _HOMES = {
     "checking": "check_learner",
     "learner": "Learner",
     "model": "load_model",
-    "prediction": "BestSubset EarlyExit",
+    "prediction": "Acquirer BestSubset EarlyExit",
     "report": "write_report",
     "settings": "grid",
     "sweep": "load_run run_sweep",

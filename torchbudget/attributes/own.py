@@ -19,6 +19,16 @@ _STATE = "state_"  # starts the names of the user's buffers
 _READS = Domain(f"must be from 1 to {MAX_READS:,}.", lambda k: 1 <= k <= MAX_READS, whole=True)
 
 
+class _Recipes(dict[Any, Recipe]):
+    """Tracing is slow, so copies of a learner share what it has traced. A pickle holds none."""
+
+    def __deepcopy__(self, _: Any) -> "_Recipes":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Recipes, ()
+
+
 class AttributeLearner(AttributeBuyer):
     """Your own linear learner that reads k attributes of each example.
 
@@ -49,8 +59,10 @@ class AttributeLearner(AttributeBuyer):
         own.refuse_clashes(type(self), {*ARGUMENTS, *states, *self._reserved_names()})
         parameters = own.take_parameters(type(self), options, ("k", "max_attributes"))
         super().__init__(n_features, {**parameters, "k": k}, **options)
+        self._recipes = _Recipes()
         self._start()
         self._groups()
+        self._groups(("linear",))
 
     @classmethod
     def _all_domains(cls) -> dict[str, Domain]:
@@ -62,7 +74,8 @@ class AttributeLearner(AttributeBuyer):
 
     def _start(self) -> None:
         self._keys: list[str] = []
-        for runs, recipe in self._new_recipes():
+        for k, runs in self._runs_by_k().items():
+            recipe = Recipe(type(self), self.n_features, k, self.device, self.backend)
             given = self._parameters_of(runs) | {"step": self.examples_seen[runs].double()}
             state = recipe.start(given)
             if not self._keys:
@@ -78,27 +91,25 @@ class AttributeLearner(AttributeBuyer):
             k for k, v in self._state_of(slice(None)).items() if v.isinf().any()
         }
 
-    def _new_recipes(self) -> list[tuple[Any, Recipe]]:
-        """Return the runs of each k, which sets the shapes that the functions see."""
+    def _runs_by_k(self) -> dict[int, Any]:
+        """k sets the shapes that the functions see."""
         reads = self.k.unique().tolist()
-        return [
-            (
-                (self.k == k).nonzero()[:, 0] if len(reads) > 1 else slice(None),
-                Recipe(type(self), self.n_features, k, self.device, self.backend),
-            )
-            for k in reads
-        ]
+        return {k: (self.k == k).nonzero()[:, 0] if len(reads) > 1 else slice(None) for k in reads}
 
-    def _groups(self, to_learn: bool = True) -> list[tuple[Any, Recipe]]:
-        prepared = self._prepared.get("recipes") or (not to_learn and self._prepared.get("linear"))
-        if not prepared:
-            prepared = self._new_recipes()
-            members = ("choose", "update", "linear") if to_learn else ("linear",)
-            with interruptible():
-                for runs, recipe in prepared:
-                    recipe.prepare(members, self._parameters_of(runs), self._state_of(runs))
-            self._prepared["recipes" if to_learn else "linear"] = prepared
-        return prepared
+    def _groups(self, members: tuple[str, ...] = ("choose", "update")) -> list[tuple[Any, Recipe]]:
+        """Return the runs of each k, with these functions ready for them."""
+        if members not in self._prepared:
+            groups = []
+            for k, runs in self._runs_by_k().items():
+                key = members, k, len(self.seed[runs]), self.device, self.backend
+                if key not in self._recipes:
+                    recipe = Recipe(type(self), self.n_features, k, self.device, self.backend)
+                    with interruptible():
+                        recipe.prepare(members, self._parameters_of(runs), self._state_of(runs))
+                    self._recipes[key] = recipe
+                groups.append((runs, self._recipes[key]))
+            self._prepared[members] = groups
+        return self._prepared[members]
 
     def _parameters_of(self, runs: Any) -> dict[str, Tensor]:
         return {name: getattr(self, name)[runs] for name in self.defaults}
@@ -160,7 +171,7 @@ class AttributeLearner(AttributeBuyer):
     def _linear(self) -> tuple[Tensor, Tensor]:
         weight = self.seed.new_empty(self.n_runs, self.n_features, dtype=torch.float64)
         bias = torch.empty_like(weight[:, 0])
-        for runs, recipe in self._groups(to_learn=False):
+        for runs, recipe in self._groups(("linear",)):
             given = self._parameters_of(runs) | self._state_of(runs)
             with own.blamed(type(self), "linear"):
                 found = recipe.linear(given | {"step": self.examples_seen[runs].double()})

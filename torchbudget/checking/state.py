@@ -62,10 +62,11 @@ def an_interrupted_learner_goes_on_from_examples_seen(subject: Subject) -> None:
     if threading.current_thread() is not threading.main_thread():
         return  # only the main thread receives signals
     x, y = subject.stream(24)
+    blank = subject.make()
     subject.trained()  # what a first use does would count among the moments
 
     def learn(moment: int) -> tuple[Any, int]:
-        learner = subject.make()
+        learner = copy.deepcopy(blank)
         getattr(learner, "sampler", learner)._piece_steps = lambda _: 12  # as on a long stream
         return learner, _interrupted(lambda: learner.learn(x, y), moment)
 

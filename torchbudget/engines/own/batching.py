@@ -23,8 +23,8 @@ class InFloat64(TorchFunctionMode):
     def __torch_function__(self, function: Any, _: Any, given: Any = (), named: Any = None) -> Any:
         name, named = getattr(function, "__name__", ""), named or {}
         if name in ("index_add", "index_add_") and len(given) == 4:
-            added = _index_add(*given, **named)
-            return added if name == "index_add" else given[0].copy_(added)
+            scatter = getattr(given[0], name.replace("index", "scatter"))
+            return scatter(*_as_scatter(*given[1:], **named))
         if name == "float":
             return given[0].double()
         result = function(*given, **named)
@@ -40,10 +40,10 @@ class InFloat64(TorchFunctionMode):
         return torch.as_tensor(value, dtype=torch.float64, device=self._device)
 
 
-def _index_add(into: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float = 1) -> Tensor:
-    """vmap's own rule for this loops over the runs."""
-    shape = [-1 if axis == dim % into.dim() else 1 for axis in range(into.dim())]
-    return into.scatter_add(dim, index.long().view(shape).expand_as(source), alpha * source)
+def _as_scatter(dim: int, index: Tensor, source: Tensor, alpha: float = 1) -> tuple[Any, ...]:
+    """vmap's own rule for ``index_add`` loops over the runs."""
+    shape = [-1 if axis == dim % source.dim() else 1 for axis in range(source.dim())]
+    return dim, index.long().view(shape).expand_as(source), alpha * source
 
 
 def looped(function: OneRun) -> OneRun:
