@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from torchbudget.attributes.base import AttributeOptions, AttributeTrace
-from torchbudget.attributes.prices import MONEY, check_prices, rounding_slack
+from torchbudget.attributes.prices import MONEY, PriceList, check_prices, price_list, rounding_slack
 from torchbudget.attributes.solved import SolvedLearner
 from torchbudget.engines.block import Block
-from torchbudget.engines.moments import parts
-from torchbudget.engines.moments.solvers import phases
+from torchbudget.engines.moments import formulas, parts, planning
+from torchbudget.engines.moments.solvers import adaptive
 from torchbudget.engines.moments.solvers.columns import Sums
 from torchbudget.inputs import quick_view
 from torchbudget.settings import STREAM_LENGTH, Domain, PerRun, SettingError
@@ -23,7 +23,7 @@ TRACKED_WHEN_WIDER = 128
 _AT_LEAST_ONE = Domain("must be a whole number, 1 or more.", lambda v: v >= 1, whole=True)
 
 
-class AdaptiveMoments(SolvedLearner, version=1):
+class AdaptiveMoments(SolvedLearner, version=2):
     """Least squares from moments of the reads, which go where they tell most for their price.
 
     It needs no tuning, centring or scaling. Each column is regressed on y, and the correlation of
@@ -77,18 +77,17 @@ class AdaptiveMoments(SolvedLearner, version=1):
         self._add_state("phase_end", dtype=torch.int64)
         self._add_state("tickets", d + 1, dtype=torch.int64)
         self._add_state("slot", d, dtype=torch.int64)
-        self._add_state("target_sums", 3)
-        self._add_state("landmarks", d, 3)
+        self._add_state("target_sums", parts.TARGET_SUMS)
+        self._add_state("landmarks", d, parts.LANDMARKS)
         self._add_state("column_sums", d, parts.COLUMN_SUMS)
         self._add_state("pair_sums", n_slots * (n_slots - 1) // 2, parts.PAIR_SUMS)
-        phases.start(*self._engine_arguments())
+        planning.start(*self._engine_arguments())
 
     def _advance(self, block: Block, fault: Tensor, trace: bool) -> AttributeTrace | None:
         settings, state = self._engine_arguments()
         record = self._record(settings, fault, block.n_steps if trace else 0)
-        while block.y.numel() and record.position.min() < block.n_steps:
+        if block.y.numel() and block.n_steps:
             parts.ENGINE(self.backend, block, settings, state, record, parts.Variant(peek=0))
-            phases.renew(settings, state, self.n_examples)
         if not trace:
             return None
         return AttributeTrace(block.y.new_full(record.columns.shape[:2], torch.nan), record.columns)
@@ -100,24 +99,27 @@ class AdaptiveMoments(SolvedLearner, version=1):
             parts.ENGINE.bind(self.backend, block, settings, state, record, parts.Variant(peeks))
             for peeks in (1, 0)
         )
-        columns, position = quick_view(record.columns[0, 0]), quick_view(record.position)
-        seen, phase_end = quick_view(state.examples_seen), quick_view(state.phase_end)
+        columns = quick_view(record.columns[0, 0])
 
         def wanted() -> Sequence[int]:
-            columns[:], position[0] = -1, 0
+            columns[:] = -1
             peek()
             return columns.tolist()
 
-        def step() -> None:
-            position[0] = 0
-            learn()
-            if seen[0] == phase_end[0]:
-                phases.renew(settings, state, self.n_examples)
+        return wanted, learn
 
-        return wanted, step
+    def _gaussian(self) -> adaptive.Gaussian:
+        """Return the joint law of the tracked columns and the target, as the reads show it."""
+        return adaptive.gaussian(self._gather(Sums))
+
+    def _price_list(self) -> PriceList:
+        return price_list(self.n_features, self.prices).to(self.device)
 
     def _engine_arguments(self) -> tuple[parts.Settings, parts.State]:
         sorted_prices, by_price = self.prices.sort(stable=True)
+        # For a given sum of money, errors of 1/reads add up to least when reads follow 1/√price.
+        # A column of price 0 still takes one of the k reads.
+        thrift = (formulas.ratio(sorted_prices, sorted_prices.mean()) + 0.01).rsqrt()
         settings = self._gather(
             parts.Settings,
             reads=self.k.clamp(max=self.n_features),
@@ -125,12 +127,13 @@ class AdaptiveMoments(SolvedLearner, version=1):
             cost_slack=rounding_slack(self.prices, self.max_cost),
             by_price=by_price,
             sorted_prices=sorted_prices,
+            thrift=thrift,
         )
         return settings, self._gather(parts.State)
 
     def _record(self, settings: parts.Settings, fault: Tensor, n_steps: int) -> parts.Record:
         columns = self.k.new_full((self.n_runs, n_steps, int(settings.reads.max())), -1)
-        return parts.Record(torch.zeros_like(self.k), fault, columns)
+        return parts.Record(fault, columns)
 
     def _select_buffers(self, buffers: dict[str, Tensor], runs: Tensor) -> dict[str, Tensor]:
         per_run = {name: value for name, value in buffers.items() if name != "prices"}

@@ -1,9 +1,10 @@
-"""The adaptive engine on the CPU: O(k log d + k²) a step."""
+"""The adaptive engine on the CPU: O(k log d + k²) a step, and O(d) a phase."""
 
 import numpy as np
 
 from torchbudget.engines import host
 from torchbudget.engines.host import Array, Parts
+from torchbudget.engines.moments import cpu_planning
 from torchbudget.engines.moments import parts as at
 
 
@@ -16,15 +17,10 @@ def advance(
     gaps = np.empty(most_reads, np.int64)
     columns = np.empty(most_reads, np.int64)
     values = np.empty(most_reads)
-    n_steps = block.order.shape[1]
+    scratch = np.empty(3 * len(settings.by_price))
     for run in runs:
-        start = record.position[run]
-        record.position[run] = n_steps
-        for step in range(start, n_steps):
+        for step in range(block.order.shape[1]):
             if state.diverged[run]:
-                break
-            if state.examples_seen[run] >= state.phase_end[run]:
-                record.position[run] = step
                 break
             row = block.order[block.stream[run], step]
             if row < 0:
@@ -44,6 +40,9 @@ def advance(
                 state.examples_seen[run] += 1
                 state.attributes_read[run] = reads
                 state.cost[run] += spent
+                if state.examples_seen[run] >= state.phase_end[run]:
+                    n_affordable = _count_up_to(settings.sorted_prices, settings.budget[run])
+                    cpu_planning.renew(run, n_affordable, settings, state, scratch)
             if record.columns.shape[1]:
                 for i in range(n):
                     record.columns[run, step, i] = columns[i]
@@ -58,7 +57,6 @@ def _draw(run: int, settings: Parts, state: Parts, ranks: Array, gaps: Array) ->
     """
     tickets, prices = state.tickets[run], settings.sorted_prices
     spent, affordable = 0.0, len(prices)
-    words = host.philox(settings.seed[run], state.examples_seen[run] + 1, 0)
     for n in range(settings.reads[run]):
         room = settings.budget[run] / (1 + settings.budget_slack[run] * n) - spent
         if affordable and prices[affordable - 1] > room:
@@ -69,7 +67,7 @@ def _draw(run: int, settings: Parts, state: Parts, ranks: Array, gaps: Array) ->
                 total -= tickets[ranks[i] + 1] - tickets[ranks[i]]
         if total == 0:
             return n, spent
-        if n and n % 4 == 0:
+        if n % 4 == 0:
             words = host.philox(settings.seed[run], state.examples_seen[run] + 1, n // 4)
         ticket = uncut = host.below(words[n % 4], total)
         for i in range(n):

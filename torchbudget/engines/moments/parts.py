@@ -1,9 +1,10 @@
 """The adaptive engine's call: draw columns by weight, and add what they hold to running sums.
 
-A call takes each run from its ``position`` to the end of the block or of its phase, whichever is
-first. Sums are of values less an origin (the first value seen), so that offsets cost no precision.
+A call takes each run through the block, and plans its next phase as soon as one ends. Sums are of
+values less an origin (the first value seen), so that offsets cost no precision.
 """
 
+import math
 from typing import NamedTuple
 
 from torch import Tensor
@@ -16,11 +17,15 @@ LARGEST_VALUE = 1e100
 READS, Y, YY, X, XY, XX, LOWER_X, LOWER_XY, LOWER_XX, PRODUCT = range(10)
 COLUMN_SUMS, PAIR_SUMS = XX + 1, PRODUCT + 1
 ORIGIN, LEAST, GREATEST = range(3)
+TARGET_SUMS, LANDMARKS = YY + 1, GREATEST + 1
+READ_TILES = (32, 256, 1024)  # on a card, a run takes the least tile that holds its reads
+CLAIM_BITS = 61  # a grade, times a bonus below 16, times the number of columns
 
 
 class Settings(NamedTuple):
     seed: Tensor
     reads: Tensor  # int64: the most columns that an example may buy, at most all of them
+    n_examples: Tensor
     max_attributes: Tensor
     budget: Tensor
     max_cost: Tensor
@@ -29,6 +34,7 @@ class Settings(NamedTuple):
     cost_slack: Tensor
     by_price: Tensor  # [features], int64: the columns from cheapest to dearest
     sorted_prices: Tensor  # [features]
+    thrift: Tensor  # [features], in that order: how often each is read, at equal interest
 
 
 class State(NamedTuple):
@@ -46,7 +52,6 @@ class State(NamedTuple):
 
 
 class Record(NamedTuple):
-    position: Tensor  # [runs], int64: the next step of the block; its length once the run is done
     fault: Tensor  # [runs, 2]
     columns: Tensor  # [runs, steps or 0, most reads], int64
 
@@ -55,8 +60,16 @@ class Variant(NamedTuple):
     peek: int  # record the next example's columns, and change nothing else
 
 
+def count_slots(pair_sums: Tensor) -> int:
+    return math.isqrt(2 * pair_sums.shape[1]) + 1
+
+
 ENGINE = Engine(
     "adaptive_moments",
     (Settings, State, Record, Variant),
-    {"reference": "moments.reference:advance", "cpu": "moments.cpu:advance"},
+    {
+        "reference": "moments.reference:advance",
+        "cpu": "moments.cpu:advance",
+        "triton": "moments.gpu:advance",
+    },
 )

@@ -1,30 +1,70 @@
 """The adaptive engine in plain torch. Within a phase no draw depends on the data, so every step of
 a chunk is drawn and summed at once."""
 
-import math
-
 import torch
 from torch import Tensor
 
 from torchbudget import philox
 from torchbudget.engines.block import Block
-from torchbudget.engines.moments.parts import LARGEST_VALUE, Record, Settings, State, Variant
+from torchbudget.engines.moments import planning
+from torchbudget.engines.moments.parts import (
+    LARGEST_VALUE,
+    Record,
+    Settings,
+    State,
+    Variant,
+    count_slots,
+)
+from torchbudget.engines.moments.solvers import cells_a_batch
+from torchbudget.engines.moments.solvers import columns as by_column
 
-_PAIRS_A_CHUNK = 2**20
+_SHARED_BY_RUNS = ("by_price", "sorted_prices", "thrift")
 
 
 def advance(
     block: Block, settings: Settings, state: State, record: Record, variant: Variant
 ) -> None:
+    """Runs go in groups of like k, since a draw's operations grow with the group's largest."""
+    groups: dict[int, list[int]] = {}
+    reads = settings.reads.tolist()
+    for run, k in enumerate(reads):
+        groups.setdefault((k - 1).bit_length(), []).append(run)
+    if len(groups) == 1:
+        _advance_alike(block, settings, state, record, variant)
+        return
+    for group in groups.values():
+        runs, most = torch.tensor(group, device=block.y.device), max(reads[run] for run in group)
+        own_block = block._replace(stream=block.stream[runs], target=block.target[runs])
+        own = {
+            name: part[runs]
+            for name, part in settings._asdict().items()
+            if name not in _SHARED_BY_RUNS
+        }
+        changed = *state, record.fault, record.columns[..., :most]
+        *own_state, fault, columns = copies = [part[runs] for part in changed]
+        _advance_alike(
+            own_block, settings._replace(**own), State(*own_state), Record(fault, columns), variant
+        )
+        for part, copy in zip(changed, copies, strict=True):
+            part[runs] = copy
+
+
+def _advance_alike(
+    block: Block, settings: Settings, state: State, record: Record, variant: Variant
+) -> None:
     n_runs, _, most_reads = record.columns.shape
-    longest = max(_PAIRS_A_CHUNK // (n_runs * most_reads**2), 1)
+    cells = n_runs * (most_reads + min(most_reads, count_slots(state.pair_sums)) ** 2)
+    longest = max(8 * cells_a_batch(block.y.device) // cells, 1)
+    position = torch.zeros_like(state.phase_end)
     while True:
-        record.position.masked_fill_(state.diverged, block.n_steps)
-        left = torch.minimum(block.n_steps - record.position, state.phase_end - state.examples_seen)
+        position.masked_fill_(state.diverged, block.n_steps)
+        left = torch.minimum(block.n_steps - position, state.phase_end - state.examples_seen)
         n_steps = min(int(left.max()), longest)
         if n_steps <= 0:
             return
-        _advance_chunk(block, settings, state, record, variant, left.clamp(max=n_steps), n_steps)
+        _advance_chunk(block, settings, state, record, variant, position, left, n_steps)
+        if (state.examples_seen >= state.phase_end).any():
+            planning.renew(settings, state, by_column.grades(state))
 
 
 def _advance_chunk(
@@ -33,11 +73,12 @@ def _advance_chunk(
     state: State,
     record: Record,
     variant: Variant,
-    length: Tensor,
+    position: Tensor,
+    left: Tensor,
     n_steps: int,
 ) -> None:
-    offset = torch.arange(n_steps, device=length.device)
-    step = (record.position[:, None] + offset).clamp(max=block.n_steps - 1)  # [runs, steps]
+    offset, length = torch.arange(n_steps, device=left.device), left.clamp(max=n_steps)
+    step = (position[:, None] + offset).clamp(max=block.n_steps - 1)  # [runs, steps]
     rows = block.order[block.stream[:, None], step]
     live = (offset < length[:, None]) & (rows >= 0)
     count = state.examples_seen[:, None] + live.cumsum(1)
@@ -58,7 +99,7 @@ def _advance_chunk(
     live = live & (n_stops == 0)
     bought = bought & live[..., None]
 
-    record.position.copy_((record.position + length).masked_fill(stops.any(1), block.n_steps))
+    position.copy_((position + length).masked_fill(stops.any(1), block.n_steps))
     if record.columns.shape[1]:
         run, at = live.nonzero(as_tuple=True)
         record.columns[run, step[run, at]] = columns[run, at]
@@ -128,9 +169,8 @@ def _add(
     state.column_sums.index_put_((run, column), torch.stack(terms, 1), True)
 
     # With the slots of an example in falling order, the tracked ones come first.
-    n_slots = (1 + math.isqrt(1 + 8 * state.pair_sums.shape[1])) // 2
     slots = torch.full_like(columns, -1).masked_scatter(bought, state.slot[run, column])
-    slots, source = slots.topk(min(n_slots, slots.shape[2]))
+    slots, source = slots.topk(min(count_slots(state.pair_sums), slots.shape[2]))
     values = values.masked_scatter(bought, x).gather(2, source)
     i, j = torch.triu_indices(slots.shape[2], slots.shape[2], 1, device=slots.device)
     run, at, pair = (slots[..., j] >= 0).nonzero(as_tuple=True)

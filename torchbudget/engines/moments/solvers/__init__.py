@@ -9,11 +9,21 @@ from importlib import import_module
 import torch
 from torch import Tensor
 
+from torchbudget import memory
+
+_FREE_BYTES_A_CELL = 1024  # an estimate holds some thirty temporaries, in a quarter of what is free
 _NAME = "torchbudget::solve_moments"
 _SCHEMA = (
     "(str solver, Tensor[] moments, int[] options, Tensor examples_seen, "
     "Tensor(a!) solution, Tensor(b!) solved_at) -> ()"
 )
+
+
+def cells_a_batch(device: torch.device) -> int:
+    """Return the size for a batch's temporaries: a CPU's cache, or enough to keep a card busy."""
+    if device.type == "cpu":
+        return 2**17
+    return min(2**23, memory.free_bytes(device) // _FREE_BYTES_A_CELL)
 
 
 def _solve_if_stale(

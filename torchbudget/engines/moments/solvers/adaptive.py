@@ -5,7 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchbudget.engines.moments.solvers.columns import Columns, Sums, ratio, regress
+from torchbudget.engines.moments.formulas import ratio
+from torchbudget.engines.moments.parts import ORIGIN, READS, count_slots
+from torchbudget.engines.moments.solvers import cells_a_batch, definite
+from torchbudget.engines.moments.solvers.columns import Columns, Sums, regress, target_moments
 
 # A pair's own variances count against this many reads of the columns' overall ones.
 _VARIANCE_PRIOR = 4.0
@@ -18,67 +21,92 @@ _SHARED_FACTOR = 0.4
 _BARRIER = 0.3
 # Two or three close reads understate a column's spread. At this many it gets half its weight.
 _FEW_READS = 5.0
+_IMPLAUSIBLE = 1e30  # for a sum of correlations
 
 
-class Fit(NamedTuple):
-    """Each field is [runs, slots]."""
+class Gaussian(NamedTuple):
+    """``x[columns] = mean + (target − target_mean) @ loading + noise``, in raw units."""
 
-    tracked: Tensor  # the column in each slot
-    direction: Tensor  # Ψ⁻¹·signal, or NaN throughout a run whose sums are out of range
-    precision: Tensor  # the diagonal of Ψ⁻¹
-    company: Tensor  # how often another tracked column was read beside this one
+    columns: Tensor  # [runs, slots], int64: the tracked ones
+    mean: Tensor  # [runs, slots]
+    loading: Tensor  # [runs, targets, slots]
+    residual: Tensor  # [runs, slots, slots]: the noise's covariance, positive definite
+    target_mean: Tensor  # [runs, targets]
+    target_covariance: Tensor  # [runs, targets, targets]
 
 
 def solve(*buffers: Tensor) -> Tensor:
     """Return each run's weights and intercept."""
-    whole, solutions = Sums(*buffers), []
-    for runs in whole.batches(torch.arange(len(whole.slot), device=whole.slot.device)):
-        sums = whole.of(runs)
-        columns = regress(sums)
-        tracked, direction, *_ = fit(sums, columns)
-        # Cov x = Ψ + signal·signalᵀ, so Sherman and Morrison's formula gives the scale.
-        strength = (direction * columns.signal.gather(1, tracked)).sum(1, keepdim=True)
-        mean_y, deviation_y = sums.target_moments()
-        weight = torch.zeros_like(columns.signal).scatter_(1, tracked, direction / (1 + strength))
-        weight = weight * columns.unit * deviation_y / (1 + (_FEW_READS / columns.reads) ** 4)
-        mean_x = sums.landmarks[..., 0] + columns.intercept + columns.slope * mean_y
-        bias = sums.target_sums[:, :1] + mean_y - (weight * mean_x).sum(1, keepdim=True)
-        solutions.append(torch.cat([weight, bias], 1))
-    return torch.cat(solutions)
+    return torch.cat([_weights(sums) for sums in _batches(Sums(*buffers))])
 
 
-def fit(sums: Sums, columns: Columns) -> Fit:
-    """Solve with the Ψ that minimises ``Σ tᵢ²tⱼ²·(Ψᵢⱼ − correlationᵢⱼ)²/2 − ν·log det Ψ``.
+def gaussian(sums: Sums) -> Gaussian:
+    return Gaussian(*map(torch.cat, zip(*map(_gaussian, _batches(sums)), strict=True)))
 
-    tᵢ²tⱼ² stands for the reads of a pair. In that product form one eigendecomposition is enough.
+
+def _batches(sums: Sums) -> list[Sums]:
+    cells = count_slots(sums.pair_sums) ** 2 + sums.slot.shape[1]
+    n_runs = max(cells_a_batch(sums.slot.device) // cells, 1)
+    return [Sums(*some) for some in zip(*(field.split(n_runs) for field in sums), strict=True)]
+
+
+def _weights(sums: Sums) -> Tensor:
+    """Least squares is w ∝ Ψ⁻¹·signal, Ψ being the residuals' covariance."""
+    tracked, own, mean, covariance = _fit(sums)
+    factor, failed = torch.linalg.cholesky_ex(covariance)
+    half = torch.linalg.solve_triangular(factor, own.signal[..., None], upper=False)
+    direction = torch.linalg.solve_triangular(factor.mT, half, upper=True)[..., 0]
+    # Cov x = Ψ + signal·signalᵀ, so Sherman and Morrison's formula gives the scale.
+    strength = half.square().sum(1).masked_fill(failed[:, None] != 0, torch.nan)
+    mean_y, deviation_y = target_moments(sums)
+    weight = direction / (1 + strength) * own.unit * deviation_y
+    weight /= 1 + (_FEW_READS / own.reads) ** 4
+    bias = sums.target_sums[:, ORIGIN, None] + mean_y - (weight * mean).sum(1, keepdim=True)
+    return torch.cat([weight.new_zeros(sums.slot.shape).scatter_(1, tracked, weight), bias], 1)
+
+
+def _gaussian(sums: Sums) -> Gaussian:
+    tracked, own, mean, covariance = _fit(sums)
+    mean_y, deviation_y = target_moments(sums)
+    scale = (1 / own.unit).where(own.unit > 0, 1)
+    residual = covariance * scale[:, None] * scale[..., None]
+    mean_y = mean_y + sums.target_sums[:, ORIGIN, None]
+    return Gaussian(
+        tracked, mean, own.slope[:, None], residual, mean_y, deviation_y[..., None] ** 2
+    )
+
+
+def _fit(sums: Sums) -> tuple[Tensor, Columns, Tensor, Tensor]:
+    """Return the column in each slot, its regression and mean, and Ψ without units.
+
+    Ψ minimises ``Σ tᵢ²tⱼ²·(Ψᵢⱼ − correlationᵢⱼ)²/2 − ν·log det Ψ``, where tᵢ²tⱼ² stands for the
+    reads of a pair. In that product form the minimum is a function of one matrix.
     """
-    tracked = sums.slot.topk(sums.n_slots).indices.flip(1)
-    own = Columns(*(field.gather(1, tracked) for field in columns))
-    high, low = torch.tril_indices(sums.n_slots, sums.n_slots, -1, device=tracked.device)
+    n_slots = count_slots(sums.pair_sums)
+    tracked = sums.slot.topk(n_slots).indices.flip(1)
+    own = Columns(*(field.gather(1, tracked) for field in regress(sums)))
+    high, low = torch.tril_indices(n_slots, n_slots, -1, device=tracked.device)
     upper, lower = (Columns(*(field.index_select(1, at) for field in own)) for at in (high, low))
 
-    def lower_triangle(entries: Tensor) -> Tensor:
-        matrix = entries.new_zeros(len(entries), sums.n_slots**2)
-        matrix.index_copy_(1, high * sums.n_slots + low, entries)
-        return matrix.unflatten(1, (sums.n_slots, -1))
+    def symmetric(entries: Tensor) -> Tensor:
+        matrix = entries.new_zeros(len(entries), n_slots**2)
+        matrix = matrix.index_copy_(1, high * n_slots + low, entries).unflatten(1, (n_slots, -1))
+        return matrix + matrix.mT
 
-    together = lower_triangle(sums.pair_sums[..., 0])
-    company = together.sum(1) + together.sum(2)
-    trust = ((company + 1) / (company + 1).sum(1, keepdim=True).sqrt()).sqrt()
+    company = symmetric(sums.pair_sums[..., READS]).sum(2) + 1
+    trust = (company / company.sum(1, keepdim=True).sqrt()).sqrt()
+    trust = trust[:, None] * trust[..., None]
     products, evidence = _residual_products(sums.pair_sums, upper, lower)
-    scaled = lower_triangle(_shrunk(products, evidence, upper.signal * lower.signal))
-    scaled.diagonal(dim1=1, dim2=2).fill_(1)
-    scaled *= trust[:, None] * trust[..., None]
-
-    # One matrix that is not finite would fail the whole batch.
-    is_sound = scaled.sum((1, 2)).isfinite()[:, None]
-    values, vectors = torch.linalg.eigh(scaled.nan_to_num_(0, 0, 0))
+    estimate = symmetric(_shrunk(products, evidence, upper.signal * lower.signal))
+    estimate.diagonal(dim1=1, dim2=2).fill_(1)
     in_play = ratio(own.reads.sum(1, keepdim=True) ** 2, own.reads.square().sum(1, keepdim=True))
     barrier = _BARRIER * (in_play - 1).clamp_min(1e-3)
-    inverse = 2 / (values + (values**2 + 4 * barrier).sqrt())[:, None]
-    along = (own.signal * trust)[:, None] @ vectors * inverse
-    direction = ((along @ vectors.mT)[:, 0] * trust).where(is_sound, torch.nan)
-    return Fit(tracked, direction, (vectors.square() * inverse).sum(2) * trust**2, company)
+    # One matrix that is not finite would fail the whole batch.
+    is_sound = estimate.abs().sum((1, 2), keepdim=True) < _IMPLAUSIBLE
+    covariance = definite.with_barrier((estimate * trust).where(is_sound, 0), barrier) / trust
+    origin = sums.landmarks[..., ORIGIN].gather(1, tracked)
+    mean = origin + own.intercept + own.slope * target_moments(sums)[0]
+    return tracked, own, mean, covariance.where(is_sound, torch.nan)
 
 
 def _residual_products(pair_sums: Tensor, upper: Columns, lower: Columns) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,221 @@
+"""``planning.renew`` for one run, inside the Triton kernel, a tile of columns at a time."""
+
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import triton
+import triton.language as tl
+
+from torchbudget.engines.gpu import Parts, Value, real
+from torchbudget.engines.moments import formulas as plain_formulas
+from torchbudget.engines.moments import parts
+from torchbudget.engines.moments.parts import Settings
+
+# The compiler takes a global number only as a constexpr. The interpreter cannot multiply by one.
+_constant = (lambda value: value) if triton.knobs.runtime.interpret else tl.constexpr
+formulas = plain_formulas.compiled(triton.jit, _constant, ops=tl, Any=Value)
+at = ModuleType(parts.__name__)
+vars(at).update(
+    {
+        name: tl.constexpr(value)
+        for name, value in vars(parts).items()
+        if type(value) in (int, float)
+    }
+)
+
+
+class Run(NamedTuple):
+    """One run's sizes, and pointers to its part of the state."""
+
+    index: Any
+    n_features: Any
+    n_slots: Any
+    tickets: Any
+    slot: Any
+    landmarks: Any
+    column_sums: Any
+    pair_sums: Any
+    freed: Any  # room for the slots that change hands
+
+
+@triton.jit
+def count_up_to(ascending: Value, length: Value, bound: Value) -> Value:
+    low, high = length * 0, length
+    while low < high:
+        middle = (low + high) // 2
+        is_within = tl.load(ascending + middle) <= bound
+        low, high = tl.where(is_within, middle + 1, low), tl.where(is_within, high, middle)
+    return low
+
+
+@triton.jit
+def renew(
+    run: Run,
+    settings: Settings,
+    n_seen: Value,
+    n_read: Value,
+    cost: Value,
+    y: Value,
+    yy: Value,
+    tile: tl.constexpr,
+) -> Value:
+    """Return the count of examples at which the new phase ends."""
+    seen, read = n_seen.to(tl.float64), n_read.to(tl.float64)
+    planned = tl.load(settings.n_examples + run.index).to(tl.float64)
+    most_read = tl.load(settings.max_attributes + run.index).to(tl.float64)
+    most_cost = tl.load(settings.max_cost + run.index)
+    horizon, length = formulas.next_phase(seen, planned, read, most_read, cost, most_cost)
+    n_listed, uniform, surveying = formulas.focus(
+        seen, horizon, read, run.n_features.to(tl.float64), run.n_slots.to(tl.float64)
+    )
+    budget = tl.load(settings.budget + run.index)
+    n_affordable = count_up_to(settings.sorted_prices, run.n_features, budget)
+    _grade(run, settings, formulas.deviation(seen, y, yy), n_affordable, tile)
+    n_listed = tl.minimum(n_listed, n_affordable.to(tl.float64)).to(tl.int32)
+    last_listed = _nth_largest(run, settings, n_listed, False, tile).to(tl.float64)
+    if run.n_slots < run.n_features:
+        _track(run, settings, tile)
+    _fill_tickets(run, settings, n_affordable, last_listed, uniform, surveying, tile)
+    return (seen + length).to(tl.int64)
+
+
+@triton.jit
+def _regress(run: Run, columns: Value, present: Value, deviation_y: Value) -> Parts:
+    sums, marks = run.column_sums + columns * at.COLUMN_SUMS, run.landmarks + columns * at.LANDMARKS
+    return formulas.regress(
+        tl.load(sums + at.READS, present, 0),
+        tl.load(sums + at.Y, present, 0),
+        tl.load(sums + at.YY, present, 0),
+        tl.load(sums + at.X, present, 0),
+        tl.load(sums + at.XY, present, 0),
+        tl.load(sums + at.XX, present, 0),
+        tl.load(marks + at.GREATEST, present, 0) - tl.load(marks + at.LEAST, present, 0),
+        deviation_y,
+    )
+
+
+@triton.jit
+def _grade(
+    run: Run, settings: Settings, deviation_y: Value, n_affordable: Value, tile: tl.constexpr
+) -> None:
+    """The old tickets are done with, and lend their room to the grades."""
+    excess, evidence, squared_evidence = real(0), real(0), real(0)
+    for start in range(0, run.n_features, tile):
+        columns = start + tl.arange(0, tile)
+        unit, score, spread = _regress(run, columns, columns < run.n_features, deviation_y)
+        first, second, third = formulas.testimony(unit, score, spread)
+        excess += tl.sum(first)
+        evidence += tl.sum(second)
+        squared_evidence += tl.sum(third)
+    prior = formulas.slope_prior(excess, evidence, squared_evidence)
+    for start in range(0, run.n_features, tile):
+        ranks = start + tl.arange(0, tile)
+        present = ranks < run.n_features
+        listed = tl.load(settings.by_price + ranks, present, 0)
+        unit, score, spread = _regress(run, listed, present, deviation_y)
+        grades = formulas.grade(unit, score, formulas.precision(score, spread, prior))
+        grades = tl.where(ranks < n_affordable, grades, 0).to(tl.int64)
+        tl.store(run.tickets + 1 + ranks, grades, present)
+    tl.debug_barrier()
+
+
+@triton.jit
+def _claims(run: Run, settings: Settings, ranks: Value) -> Parts:
+    """Return the columns, their slots and their claims to one, of which no two are equal."""
+    present = ranks < run.n_features
+    columns = tl.load(settings.by_price + ranks, present, 0)
+    slots, grades = (
+        tl.load(run.slot + columns, present, -1),
+        tl.load(run.tickets + 1 + ranks, present, 0),
+    )
+    bonus = tl.where(slots >= 0, formulas.INCUMBENT, formulas.NEWCOMER)
+    return columns, slots, (grades * bonus + 1) * run.n_features - 1 - ranks
+
+
+@triton.jit
+def _nth_largest(
+    run: Run, settings: Settings, n: Value, of_claims: tl.constexpr, tile: tl.constexpr
+) -> Value:
+    found = run.index * 0
+    bit = (found + 1) << ((at.CLAIM_BITS if of_claims else formulas.GRADE_BITS) - 1)
+    while bit > 0:
+        counts = tl.zeros([tile], tl.int32)
+        for start in range(0, run.n_features, tile):
+            ranks = start + tl.arange(0, tile)
+            if of_claims:
+                values = _claims(run, settings, ranks)[2]
+            else:
+                values = tl.load(run.tickets + 1 + ranks, ranks < run.n_features, 0)
+            counts += (values >= found + bit).to(tl.int32)
+        found = tl.where(tl.sum(counts) >= n, found + bit, found)
+        bit >>= 1
+    return found
+
+
+@triton.jit
+def _track(run: Run, settings: Settings, tile: tl.constexpr) -> None:
+    least = _nth_largest(run, settings, run.n_slots, True, tile)
+    n_freed = run.n_slots * 0
+    for start in range(0, run.n_features, tile):
+        _, slots, claims = _claims(run, settings, start + tl.arange(0, tile))
+        leaves = ((slots >= 0) & (claims < least)).to(tl.int32)
+        tl.store(run.freed + n_freed + tl.cumsum(leaves) - 1, slots, leaves > 0)
+        n_freed += tl.sum(leaves)
+    tl.debug_barrier()
+    n_taken = run.n_slots * 0
+    for start in range(0, run.n_features, tile):
+        columns, slots, claims = _claims(run, settings, start + tl.arange(0, tile))
+        joins = ((slots < 0) & (claims >= least)).to(tl.int32)
+        taken = tl.load(run.freed + n_taken + tl.cumsum(joins) - 1, joins > 0, -1)
+        tl.debug_barrier()
+        tl.store(run.slot + columns, taken, (slots >= 0) != (claims >= least))
+        n_taken += tl.sum(joins)
+    for i in range(n_freed):
+        freed = tl.load(run.freed + i)
+        for start in range(0, run.n_slots, tile):
+            other = start + tl.arange(0, tile)
+            high, low = tl.maximum(other, freed), tl.minimum(other, freed)
+            pairs = run.pair_sums + (high * (high - 1) // 2 + low) * at.PAIR_SUMS
+            for which in tl.static_range(at.PAIR_SUMS):
+                tl.store(pairs + which, real(0), (low < high) & (other < run.n_slots))
+        tl.debug_barrier()
+    tl.debug_barrier()
+
+
+@triton.jit
+def _interest(
+    run: Run, settings: Settings, ranks: Value, n: Value, last_listed: Value, surveying: Value
+) -> Parts:
+    """Return the interest in the first n columns and their thrift, with 0 for the others."""
+    grades = tl.load(run.tickets + 1 + ranks, ranks < n, 0).to(tl.float64)
+    interest = tl.where(ranks < n, formulas.interest(grades, last_listed, surveying), 0)
+    return interest, tl.load(settings.thrift + ranks, ranks < n, 0)
+
+
+@triton.jit
+def _fill_tickets(
+    run: Run,
+    settings: Settings,
+    n_affordable: Value,
+    last_listed: Value,
+    uniform: Value,
+    surveying: Value,
+    tile: tl.constexpr,
+) -> None:
+    all_interest, all_thrift, all_weight = real(0), real(0), real(0)
+    for start in range(0, run.n_features, tile):
+        ranks = start + tl.arange(0, tile)
+        interest, thrift = _interest(run, settings, ranks, n_affordable, last_listed, surveying)
+        all_interest += tl.sum(interest)
+        all_thrift += tl.sum(thrift)
+        all_weight += tl.sum(interest * thrift)
+    floor = uniform * all_interest / n_affordable
+    total, running = all_weight + floor * all_thrift, run.index * 0
+    for start in range(0, run.n_features, tile):
+        ranks = start + tl.arange(0, tile)
+        interest, thrift = _interest(run, settings, ranks, n_affordable, last_listed, surveying)
+        tickets = formulas.tickets((interest + floor) * thrift / total).to(tl.int64)
+        tl.debug_barrier()
+        tl.store(run.tickets + 1 + ranks, running + tl.cumsum(tickets), ranks < run.n_features)
+        running += tl.sum(tickets)
+    tl.debug_barrier()
