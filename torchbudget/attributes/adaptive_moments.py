@@ -13,6 +13,7 @@ from torchbudget.engines.block import Block
 from torchbudget.engines.moments import formulas, parts, planning
 from torchbudget.engines.moments.solvers import adaptive
 from torchbudget.engines.moments.solvers.columns import Sums
+from torchbudget.engines.moments.solvers.covariance import Gaussian
 from torchbudget.inputs import quick_view
 from torchbudget.settings import STREAM_LENGTH, Domain, PerRun, SettingError
 
@@ -108,9 +109,9 @@ class AdaptiveMoments(SolvedLearner, version=2):
 
         return wanted, learn
 
-    def _gaussian(self) -> adaptive.Gaussian:
+    def _gaussian(self) -> Gaussian:
         """Return the joint law of the tracked columns and the target, as the reads show it."""
-        return adaptive.gaussian(self._gather(Sums))
+        return adaptive.gaussian(*self._gather(Sums))
 
     def _price_list(self) -> PriceList:
         return price_list(self.n_features, self.prices).to(self.device)

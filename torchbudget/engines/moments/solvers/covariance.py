@@ -1,0 +1,148 @@
+"""Ψ, the covariance of the tracked columns' residuals, from the reads that they had together."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchbudget.engines.moments.formulas import ratio
+from torchbudget.engines.moments.parts import READS, count_slots
+from torchbudget.engines.moments.solvers import cells_a_batch, definite, tails
+from torchbudget.engines.moments.solvers.columns import Sums
+
+# A pair's own variances count against this many reads of the columns' overall ones.
+_VARIANCE_PRIOR = 8.0
+# In fitting the correlations' prior, a pair counts in full from about this many reads.
+_WELL_READ = 15.0
+# The barrier below shrinks as well, so that prior is used at part of its fitted strength.
+_PRIOR_STRENGTH = 0.2
+_SHARED_FACTOR = 0.3
+# The weight of the log-determinant barrier, for each column in play.
+_BARRIER = 0.35
+# Two or three close reads understate a column's spread. At this many it gets half its weight.
+_FEW_READS = 5.0
+_IMPLAUSIBLE = 1e30  # for a sum of correlations
+
+
+class Gaussian(NamedTuple):
+    """``x[columns] = mean + (target − target_mean) @ loading + noise``, in raw units."""
+
+    columns: Tensor  # [runs, slots], int64: the tracked ones
+    mean: Tensor  # [runs, slots]
+    loading: Tensor  # [runs, targets, slots]
+    residual: Tensor  # [runs, slots, slots]: the noise's covariance, positive definite
+    target_mean: Tensor  # [runs, targets]
+    target_covariance: Tensor  # [runs, targets, targets]
+
+
+class Table(NamedTuple):
+    """The layout of the table of pairs."""
+
+    tracked: Tensor  # [runs, slots]: the column in each slot
+    high: Tensor  # [pairs]: each pair's slots
+    low: Tensor
+
+    @classmethod
+    def of(cls, sums: Sums) -> "Table":
+        n_slots = count_slots(sums.pair_sums)
+        pairs = torch.tril_indices(n_slots, n_slots, -1, device=sums.slot.device)
+        return cls(sums.slot.topk(n_slots).indices.flip(1), *pairs)
+
+    def own(self, by_column: Tensor) -> Tensor:
+        """Take the tracked columns of [runs, features, ...]."""
+        runs = torch.arange(len(self.tracked), device=self.tracked.device)
+        return by_column[runs[:, None], self.tracked]
+
+    def sides(self, by_slot: Tensor) -> tuple[Tensor, Tensor]:
+        return by_slot.index_select(1, self.high), by_slot.index_select(1, self.low)
+
+    def symmetric(self, by_pair: Tensor) -> Tensor:
+        n = self.tracked.shape[1]
+        lower = by_pair.new_zeros(len(by_pair), n * n).index_copy_(
+            1, self.high * n + self.low, by_pair
+        )
+        return lower.view(-1, n, n) + lower.view(-1, n, n).mT
+
+
+def in_batches(work: Callable[..., Any], buffers: Sequence[Tensor]) -> list[Any]:
+    """Apply it to some runs at a time. The buffers start with those of ``Sums``."""
+    sums = Sums(*buffers[: len(Sums._fields)])
+    cells = sum(buffer[0].numel() for buffer in buffers) // 5
+    n_runs = max(cells_a_batch(sums.slot.device) // cells, 1)
+    return [work(*some) for some in zip(*(part.split(n_runs) for part in buffers), strict=True)]
+
+
+def estimate(
+    sums: Sums, table: Table, unit: Tensor, signal: Tensor, residuals: tuple[Tensor, Tensor, Tensor]
+) -> Tensor:
+    """Return Ψ without units, or NaN for a run whose sums are out of range.
+
+    It minimises ``Σ tᵢ²tⱼ²·(Ψᵢⱼ − correlationᵢⱼ)²/2 − ν·log det Ψ``, where tᵢ²tⱼ² stands for the
+    reads of a pair. In that product form the minimum is a function of one matrix.
+
+    Args:
+        unit: [runs, slots].
+        signal: [runs, slots, targets], whose products are the covariance that the target explains.
+        residuals: Each pair's sum of residual products, then of each side's squares, in raw units.
+    """
+    (products, high_squares, low_squares), (high_unit, low_unit) = residuals, table.sides(unit)
+    # Dividing by the pair's own variances, not by its count, makes a strong correlation precise.
+    evidence = (high_squares.clamp_min(0) * high_unit * high_unit + _VARIANCE_PRIOR).sqrt()
+    evidence *= (low_squares.clamp_min(0) * low_unit * low_unit + _VARIANCE_PRIOR).sqrt()
+    shared = torch.linalg.vecdot(*table.sides(signal))
+    correlation = _shrunk(products * high_unit * low_unit, evidence - _VARIANCE_PRIOR, shared)
+    correlation = table.symmetric(correlation)
+    correlation.diagonal(dim1=1, dim2=2).fill_(1)
+
+    company = table.symmetric(sums.pair_sums[..., READS]).sum(2) + 1
+    trust = (company / company.sum(1, keepdim=True).sqrt()).sqrt()
+    trust = trust[:, None] * trust[..., None]
+    own_sums = table.own(sums.column_sums)
+    reads = own_sums[..., READS]
+    in_play = ratio(reads.sum(1, keepdim=True) ** 2, reads.square().sum(1, keepdim=True))
+    barrier = _BARRIER * (in_play - 1).clamp_min(1e-3)
+    # One matrix that is not finite would fail the whole batch.
+    is_sound = correlation.abs().sum((1, 2), keepdim=True) < _IMPLAUSIBLE
+    covariance = definite.with_barrier((correlation * trust).where(is_sound, 0), barrier) / trust
+    hidden = tails.hidden_variance(
+        own_sums, table.own(sums.landmarks), unit, signal.square().sum(2)
+    )
+    covariance.diagonal(dim1=1, dim2=2).add_(hidden)
+    return covariance.where(is_sound, torch.nan)
+
+
+def solved(covariance: Tensor, signal: Tensor) -> Tensor:
+    """Return Ψ⁻¹·signal, or NaN."""
+    factor, failed = torch.linalg.cholesky_ex(covariance)
+    half = torch.linalg.solve_triangular(factor, signal, upper=False)
+    direction = torch.linalg.solve_triangular(factor.mT, half, upper=True)
+    return direction.masked_fill(failed[:, None, None] != 0, torch.nan)
+
+
+def caution(reads: Tensor) -> Tensor:
+    """Return the share of its weight that a column keeps."""
+    return 1 / (1 + (_FEW_READS / reads) ** 4)
+
+
+def in_raw_units(covariance: Tensor, unit: Tensor) -> Tensor:
+    scale = (1 / unit).where(unit > 0, 1)
+    return covariance * scale[:, None] * scale[..., None]
+
+
+def _shrunk(products: Tensor, evidence: Tensor, shared: Tensor) -> Tensor:
+    """Return the correlations, shrunk toward a multiple of ``shared`` = signalᵢ·signalⱼ.
+
+    The multiple is −1 for independent columns, and positive for those that vary along the signal.
+    It and the spread about it are fitted to the pairs themselves.
+    """
+
+    def weighted_sum(terms: Tensor) -> Tensor:
+        return (terms / (evidence + _WELL_READ)).sum(1, keepdim=True)
+
+    multiple = weighted_sum(products * shared) / (weighted_sum(evidence * shared**2) + 0.01)
+    expected = shared * multiple.clamp_min(-1).where(multiple < 0, multiple * _SHARED_FACTOR)
+    unexpected = products - evidence * expected
+    spread = weighted_sum(unexpected**2 - evidence) / (weighted_sum(evidence**2) + 1)
+    hidden = (2 / (evidence.square().sum(1, keepdim=True) + 1)).sqrt()
+    return expected + unexpected / (evidence + _PRIOR_STRENGTH / torch.maximum(spread, hidden))

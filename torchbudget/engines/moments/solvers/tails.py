@@ -1,0 +1,73 @@
+"""The variance that a column may be hiding in values that no read has met yet.
+
+A weight fitted to a column's usual values is ruinous at a value a hundred times larger. Its own
+reads cannot warn of that, but the other columns' can, as in Good and Turing's estimate of the
+unseen: a *jump* is a read so far out that, had it been held out, it would have been such a ruin.
+Without jumps nothing here depends on a column's units.
+"""
+
+import torch
+from torch import Tensor
+
+from torchbudget.engines.moments import parts as at
+from torchbudget.engines.moments.formulas import ratio
+
+_READS_TO_SEE_A_JUMP = 5
+_LARGEST_JUMP = 1e4
+# Jumps anywhere in the table count this much against columns with two values, and skewed ones.
+_IF_TWO_VALUED, _IF_SKEWED = 24.0, 3.0
+# They count this much against columns up to three times the jumper's former deviation,
+_IF_OF_ITS_SIZE, _SIZE_FACTOR = 30.0, 9.0
+# and less and less against one that has stayed in place for more reads than this.
+_READS_TO_TRUST = 120.0
+# With no jump in sight, every column hides a few reads' worth, and one with two values more.
+_PLAIN_READS, _TWO_VALUED_READS, _FEW = 10.0, 10.0, 30.0
+# A strong signal counts for less in a column whose range is long for its spread.
+_IF_STRONG = 2.0
+
+
+def hidden_variance(sums: Tensor, landmarks: Tensor, unit: Tensor, strength: Tensor) -> Tensor:
+    """Return it in units of the residual's variance, [runs, columns].
+
+    ``sums`` and ``landmarks`` are those columns' own, and ``strength`` is their squared signal.
+    """
+    reads = sums[..., at.READS].clamp_min(1)
+    mean = sums[..., at.X] / reads
+    squares = (sums[..., at.XX] - sums[..., at.X] * mean).clamp_min(0)
+    below, above = mean - landmarks[..., at.LEAST], landmarks[..., at.GREATEST] - mean
+    peak = torch.maximum(below, above) ** 2 * reads / (reads - 1).clamp_min(1)
+    rest = squares - peak
+    # Where the rest is constant, the column would have had no weight, and done no harm.
+    is_telling = (rest > 1e-11 * squares) & (reads >= _READS_TO_SEE_A_JUMP)
+    leap = (peak / rest).where(is_telling, 0).clamp(max=_LARGEST_JUMP)
+    normal = (2 * reads.log() + 4) / (reads - 3).clamp_min(1) * (1 + _FEW / reads)
+    jump = (leap - 1.5 * normal).clamp_min(0)
+
+    two_valued = ratio(squares, reads * below * above).clamp(0, 1) ** 8
+    skewed = ratio(above - below, above + below) ** 2
+    n_suspects = torch.maximum(two_valued, skewed).sum(1, keepdim=True) + 1
+    # By roots, so that one wild column does not condemn all the others.
+    typical = ((jump * reads).sqrt().sum(1, keepdim=True) / n_suspects) ** 2
+    suspicion = torch.maximum(_IF_TWO_VALUED * two_valued, _IF_SKEWED * skewed)
+    by_shape = suspicion * typical / (1 + leap) + two_valued * _TWO_VALUED_READS**2 / (reads + _FEW)
+    by_shape *= (squares / reads * unit**2).clamp(max=1) / reads
+
+    by_size = _IF_OF_ITS_SIZE * _spread_by_size(jump, rest.clamp_min(0), squares, reads) * unit**2
+    by_size /= 1 + by_size * (reads / _READS_TO_TRUST) ** 4
+    # The range of n normal reads is about √(6·ln n) deviations.
+    tail = (ratio((above + below) ** 2, squares) - 6 * reads.log() / reads).clamp_min(0)
+    return by_shape + by_size + _IF_STRONG * tail * strength + _PLAIN_READS / (reads + _FEW)
+
+
+def _spread_by_size(jump: Tensor, rest: Tensor, squares: Tensor, reads: Tensor) -> Tensor:
+    """Share each jump's square among the reads of the columns that look as its own did before it.
+
+    The larger the jump, the smaller the columns that it reaches. The result is in raw units.
+    """
+    before, variance = (rest / reads)[..., None], (squares / reads)[:, None]
+    reaches = (variance <= _SIZE_FACTOR * before) & (
+        variance * (1 + jump[..., None]) ** 4 >= before
+    )
+    alike = reaches.double()  # [runs, jumper, column]
+    rate = jump * rest / ((alike @ reads[..., None])[..., 0] + reads)
+    return (rate[:, None] @ alike)[:, 0]
