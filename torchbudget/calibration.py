@@ -1,0 +1,54 @@
+"""Turn margins into probabilities, by a logistic fit to margins that did not see their label.
+
+A pool fits its leave-one-out margins all at once. A stream sampler takes one Newton step on the
+slope at each label, from the margins before that label.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+# A pool's priors: the slope is log-normal, and each class's offset normal about 0.
+PRIOR_SLOPE, SLOPE_SPREAD, OFFSET_SPREAD = 7.0, 0.42, 0.3
+_STEPS = 8
+
+
+class Logistic(NamedTuple):
+    """The logits are slope·(margins + shift)."""
+
+    slope: Tensor  # [runs]
+    shift: Tensor  # [runs, classes]
+
+
+def probabilities(margins: Tensor, slope: Tensor, n_labels: Tensor) -> Tensor:
+    """Return [..., runs, classes] for margins of that shape.
+
+    n labels cannot show a chance far below 1/n, so that much is spread evenly over the classes.
+    """
+    doubt = 1 / (n_labels.to(margins.dtype)[:, None] + 1)
+    chances = (margins * slope.to(margins.dtype)[:, None]).softmax(-1)
+    return chances * (1 - doubt) + doubt / margins.shape[-1]
+
+
+def fit(margins: Tensor, labels: Tensor, used: Tensor) -> Logistic:
+    """Fit margins [runs, n, classes] to class numbers [runs, n], by Newton's method."""
+    n_runs, _, n_classes = margins.shape
+    truth, used = one_hot(labels, n_classes), used[:, :, None]
+    point = margins.new_zeros(n_runs, 1 + n_classes)  # ln(slope / prior), then the offsets
+    prior = margins.new_tensor([SLOPE_SPREAD] + [OFFSET_SPREAD] * n_classes) ** -2
+    for _ in range(_STEPS):
+        scaled = margins * (PRIOR_SLOPE * point[:, :1, None].exp())
+        chances = (scaled + point[:, None, 1:]).softmax(2)
+        scaled = scaled - (chances * scaled).sum(2, keepdim=True)
+        chances, residuals = chances * used, (truth - chances) * used
+        gradient = torch.cat([(residuals * scaled).sum((1, 2))[:, None], residuals.sum(1)], 1)
+        information = torch.diag_embed(prior.expand_as(point))
+        information[:, 0, 0] += (chances * scaled.square()).sum((1, 2))
+        information[:, 0, 1:] = information[:, 1:, 0] = (chances * scaled).sum(1)
+        information[:, 1:, 1:] += chances.sum(1).diag_embed() - chances.mT @ chances
+        step = torch.linalg.solve(information, gradient - prior * point)
+        point += step / step.abs().amax(1, keepdim=True).clamp_min(1)
+    slope = PRIOR_SLOPE * point[:, 0].exp()
+    return Logistic(slope, point[:, 1:] / slope[:, None])
