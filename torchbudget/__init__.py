@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from torchbudget.checking import check_learner as check_learner
     from torchbudget.labels import *  # noqa: F403
     from torchbudget.learner import Learner as Learner
+    from torchbudget.pool import PoolSampler as PoolSampler
     from torchbudget.prediction import *  # noqa: F403
     from torchbudget.settings import grid as grid
 
@@ -26,6 +27,7 @@ _HOMES = {
     "checking": "check_learner",
     "learner": "Learner",
     "model": "load_model",
+    "pool": "PoolSampler",
     "prediction": "Acquirer BestSubset EarlyExit",
     "report": "write_report",
     "settings": "grid",

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from torchbudget.attributes.base import AttributeBuyer
 from torchbudget.checking import budgets, independence, state
 from torchbudget.checking.subject import Subject
 from torchbudget.description import describe
+from torchbudget.labels.base import Sampler
 from torchbudget.learner import Learner
 
 PROMISES = {
@@ -62,6 +64,10 @@ def check_learner(cls: type[Learner], *, n_features: int = 7, **options: Any) ->
     """
     if not (isinstance(cls, type) and issubclass(cls, Learner)):
         raise TypeError(f"check_learner takes a learner's class, such as SS, not {cls!r}.")
+    if not issubclass(cls, AttributeBuyer | Sampler):
+        raise TypeError(
+            f"check_learner feeds a stream of rows, which {cls.__name__} does not take."
+        )
     for check in CHECKS:
         # A traced function is called only once, which can hide state that it keeps for itself.
         for backend in [{}, {"backend": "reference"}][: 2 if check.promise == 3 else 1]:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from torchbudget import __version__
-from torchbudget.cli import results, running, tables
+from torchbudget.cli import pick, results, running, tables
 from torchbudget.errors import UsageError
 
 _USER_FAULT = 2
@@ -23,7 +23,7 @@ app = typer.Typer(
 )
 
 
-for _module in (running, results, tables):
+for _module in (running, results, tables, pick):
     for _command in _module.COMMANDS:
         app.command()(_command)
 
