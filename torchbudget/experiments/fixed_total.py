@@ -50,7 +50,7 @@ def write(page: Page, sweeps: dict[str, Sweep]) -> None:
             for learner, line in own.groupby("learner", observed=True):
                 drawing.band(panel, line["k"], line, learner, marker="o", color=COLOUR[learner])
             panel.set(xlabel="k, the pixels read of each image", ylabel=TITLES["test_mse"])
-            panel.set(title=f"{total:,.0f} reads in all", ylim=(0, 1.2))
+            panel.set(title=f"{total:,.0f} reads in all", ylim=(0, None))
             drawing.log_scale(panel, "x")
         drawing.legend_below(panels, 4)
     page.picture(path, "Test error against k at a fixed total of reads, with 95% bands.")

@@ -58,7 +58,7 @@ def write(page: Page, sweeps: dict[str, Sweep]) -> None:
         for panel, x in zip(panels, ("step", "attributes_read"), strict=True):
             for learner, line in points.groupby("learner", observed=True):
                 drawing.band(panel, line[x], line, learner, color=COLOUR[learner])
-            panel.set(xlabel=TITLES[x], ylabel=TITLES["test_mse"], ylim=(0, 1.2))
+            panel.set(xlabel=TITLES[x], ylabel=TITLES["test_mse"], ylim=(0, None))
             drawing.log_scale(panel, "x")
         panels[1].axvline(total, color="grey", linewidth=0.8, label="four pixels of every image")
         drawing.legend_below(panels, 4)

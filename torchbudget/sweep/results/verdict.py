@@ -80,6 +80,8 @@ def _lines(ranked: Ranked, pairs: pd.DataFrame, control: Ranked | None) -> Itera
     ranking, winners = ranked.ranking, entrants(ranked.ranking)
     duels = _duels(ranking, pairs)
     met = winners["setting"].isin(pairs[["first", "second"]].to_numpy().ravel())
+    # A learner that states no budget is spoken for by those of its settings that met another.
+    met |= met.groupby([winners["task"], winners["learner"]]).transform("any") & ~winners["stated"]
     alone = winners[~met].drop_duplicates("budget")
     alone = alone.assign(winner=alone["setting"], anchor=alone["setting"], rival=-1)
     alone = alone.loc[~alone["budget"].isin(duels["budget"]), ["task", "anchor", "winner", "rival"]]
@@ -187,12 +189,12 @@ def _control_of(winner: _Entry, rival: _Entry | None, apart: Ranked | None) -> l
     ranking = ranked.ranking
     table = ranking.standings
     own = (table["wins"] & (table["task"] == winner.standing("task"))).to_numpy()
-    for name in [*CONTROLS[ranking.family], *([rival.name] if rival else [])]:
+    for name in CONTROLS[ranking.family]:
         settings = np.flatnonzero(own & (ranking.keys["learner"] == name).to_numpy())
         if len(settings):
             chosen = [] if name == winner.name else settings[spread(len(settings), 20)]
             return [_Entry(ranked, setting) for setting in chosen]
-    return []
+    return [rival] if rival else []
 
 
 def _saving(winner: _Entry, control: list[_Entry], column: str) -> str:
