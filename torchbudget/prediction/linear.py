@@ -115,8 +115,8 @@ class LinearPredictor(Predictor):
             own = dict(zip(per_run, values, strict=True))
             sample = samples[own["the model's runs"]]
             free, search = selection.begin(sample, listed, own["k"], own["budget"])
-            columns = free + self._choose(search)
-            plans.append(Plan(sample, columns, *selection.nested_fits(sample, columns), own))
+            chosen = free + self._choose(search)
+            plans.append(Plan(sample, chosen, *selection.nested_fits(sample, chosen), own))
         most = int(k.where(k != NO_CAP, 0).clamp(1, d).max())
         shape = len(k), max(most, *(len(plan.columns) for plan in plans))
         columns, centre = self.attributes_read.new_full(shape, -1), self.cost.new_zeros(shape)

@@ -90,7 +90,7 @@ def best_subset(search: Search) -> list[int]:
         # Cheap columns first can leave no room for a dear one, and a dear one none for them.
         gain = _gain(search.b, search.a.diagonal()) * search.can_add(search.mask([]))
         gains, best = gain.topk(min(_STARTS, len(gain)) if search.k else 0)
-        firsts = [[], *best[gains > search.least_gain, None].tolist()]
+        firsts: list[list[int]] = [[], *best[gains > search.least_gain, None].tolist()]
         starts += [forward(search, first, per_price=True) for first in firsts]
     distinct = {frozenset(columns): columns for columns in starts}.values()
     return max((_exchange(search, columns) for columns in distinct), key=search.explained)

@@ -7,15 +7,15 @@ from torch import Tensor
 GAP = 255  # the bin of an empty cell
 
 _ROWS_FOR_EDGES = 8192
-_CELLS_AT_A_TIME = 2**21
+_CELLS_AT_A_TIME = 2**19
 
 
 def find_edges(x: Tensor, rows: Tensor, n_bins: int) -> Tensor:
     """Return the edges [features, n_bins − 1], with infinity for those that a column lacks."""
-    some = x[rows[:: -(-len(rows) // _ROWS_FOR_EDGES)]].T.double().numpy(force=True)
+    some = x[rows[:: -(-len(rows) // _ROWS_FOR_EDGES)]].T.cpu()
     edges = np.full((len(some), n_bins - 1), np.inf)
     for row, column in zip(edges, some, strict=True):
-        values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+        values, counts = np.unique(column[~column.isnan()].double().numpy(), return_counts=True)
         last = _last_of_each_bin(counts, n_bins)
         row[: len(last)] = values[last] / 2 + values[last + 1] / 2
     return torch.from_numpy(edges).to(x.device)
@@ -23,8 +23,10 @@ def find_edges(x: Tensor, rows: Tensor, n_bins: int) -> Tensor:
 
 def to_bins(x: Tensor, edges: Tensor) -> Tensor:
     """Return the bin of each cell of x [rows, features], as uint8."""
-    parts = x.split(max(_CELLS_AT_A_TIME // edges.numel(), 1))
-    return torch.cat([bin_of(part, edges).byte() for part in parts])
+    bins, n = x.new_empty(x.shape, dtype=torch.uint8), max(_CELLS_AT_A_TIME // edges.numel(), 1)
+    for part, place in zip(x.split(n), bins.split(n), strict=True):
+        place.copy_(bin_of(part, edges))
+    return bins
 
 
 def bin_of(values: Tensor, edges: Tensor) -> Tensor:

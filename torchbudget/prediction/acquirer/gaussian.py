@@ -10,7 +10,7 @@ from torchbudget.prediction.acquirer.belief import LEAST_SHARE, State
 MAX_TRACKED = 256
 
 _TAIL = 0.01  # the share of values at each end that is clipped
-_ROWS_FOR_MOMENTS = 16384
+_ROWS_FOR_MOMENTS = 8192
 # A column with less than this share of its variance unexplained repeats those read.
 _REDUNDANT = 1e-9
 
@@ -86,7 +86,7 @@ def moments_of(x: Tensor, y: Tensor, rows: Tensor, n_classes: int) -> Moments:
     counts = y[rows].bincount(minlength=n_classes).double()
     rows = rows[:: -(-len(rows) // _ROWS_FOR_MOMENTS)]
     x, one_hot = x[rows], torch.nn.functional.one_hot(y[rows], n_classes).double()
-    described = [_describe(part.double(), one_hot) for part in x.split(MAX_TRACKED, 1)]
+    described = [_describe(part.double(), one_hot) for part in x.split(32, 1)]
     limits, means, variance = (torch.cat(parts, -1) for parts in zip(*described, strict=True))
     shares = counts / counts.sum()
     between = shares @ (means - shares @ means).square()

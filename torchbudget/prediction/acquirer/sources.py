@@ -17,6 +17,8 @@ from torchbudget.prediction.base import Layout
 MAX_CLASSES = 1000
 LARGEST_VALUE = 1e100
 
+_CELLS_AT_A_TIME = 2**19
+
 # A model that is not used has no rows, or no tracked columns.
 LAYOUT: Layout = {
     "edges": "features edges",
@@ -49,7 +51,8 @@ def source_of(x: Any, y: Any) -> Source:
     if x.layout != torch.strided:
         memory.require(x.shape.numel() * x.dtype.itemsize, x.device, "x as dense rows")
         x = x.to_dense()
-    for first, part in zip(range(0, len(x), 4096), x.split(4096), strict=True):
+    n = max(_CELLS_AT_A_TIME // x.shape[1], 1)
+    for first, part in zip(range(0, len(x), n), x.split(n), strict=True):
         if len(places := (part.double().abs() > LARGEST_VALUE).nonzero()):
             row, column = places[0].tolist()
             raise UsageError(

@@ -4,6 +4,7 @@ Each row stands for a distribution over each column's bins: a blend of its own b
 nearest rows in its class, and its class's. A read multiplies the row's weight by that chance.
 """
 
+from bisect import bisect_left
 from typing import NamedTuple
 
 import torch
@@ -27,6 +28,8 @@ _EMBEDDING_WIDTH = 64
 _CELLS_AT_A_TIME = 2**20
 # Up to this many chances in all, gains are summed over every row; beyond it, over a sample.
 _SUMMED_UP_TO = 2**20
+# In a table with more chances than this, only the most varied columns have gains.
+_MOST_CHANCES = 120_000_000
 # (From this many reads, the leading classes to draw from, draws a class). Early weights are spread.
 _DRAWS = ((12, 4, 16), (8, 4, 32), (5, 6, 48), (3, 10, 96), (0, 16, 256))
 
@@ -54,39 +57,51 @@ class WeightedRows:
         n_blocks = -(-rows.class_counts // _BLOCK)
         self.block_ends = torch.nn.functional.pad(n_blocks.cumsum(0), (1, 0))
         self.ends: list[int] = (self.block_ends * _BLOCK).tolist()
-        shape = self.ends[-1], n_edges + 1, d
-        self.node_bytes = 4 * shape[0] + 48 * shape[1] * d
-        self.is_summed = torch.Size(shape).numel() <= _SUMMED_UP_TO
-        memory.require(3 * torch.Size(shape).numel(), device, "the Acquirer's tables")
+        n_rows, n_bins = self.ends[-1], n_edges + 1
+        self.is_summed = n_rows * n_bins * d <= _SUMMED_UP_TO
+        n_candidates = min(d, _MOST_CHANCES // (n_rows * n_bins)) * with_gains
+        self.candidates = _most_varied(rows.bins, n_bins, n_candidates)
+        self.node_bytes = 4 * n_rows + 48 * n_bins * d
+        memory.require(n_rows * n_bins * (d + 2 * n_candidates), device, "the Acquirer's tables")
         precision = torch.float32 if self.is_summed else torch.float16
-        self.chances = rows.edges.new_zeros(shape if with_gains else 0, dtype=precision)
-        # The last bin, of no surprise, is for an empty result.
-        self.surprise = rows.bins.new_full((shape[1] + 1, d, shape[0]), 255)
+        self.chances = rows.edges.new_zeros(n_rows, n_bins, n_candidates, dtype=precision)
+        # A line for each bin of each column, and a last one, of no surprise, for an empty result.
+        self.surprise = rows.bins.new_full((n_bins * d + 1, n_rows), 255)
         self.surprise[-1] = 0
-        self.prior = rows.edges.new_zeros(1, shape[0], dtype=torch.int16)
+        self.prior = rows.edges.new_zeros(1, n_rows, dtype=torch.int16)
         counts = rows.class_counts.tolist()
         parts = rows.bins.split(counts), rows.neighbours.split(counts)
         for first, bins, neighbours in zip(self.ends, *parts, strict=False):
-            own = slice(first, first + len(bins))
-            self.prior[0, own] = _HEAVIEST
-            width = max(_CELLS_AT_A_TIME // (len(bins) * shape[1] + 1), 1)
-            for column in range(0, d if len(bins) else 0, width):
-                some = slice(column, column + width)
-                chances = _chances(bins[:, some], neighbours, shape[1], smoothing)
-                if with_gains:
-                    self.chances[own, :, some] = chances.mT
-                steps = chances.log2_().mul_(-_AN_OCTAVE / _STEP).round_().clamp_(max=255).byte()
-                self.surprise[:-1, some, own] = steps.permute(2, 1, 0)
+            if len(bins):
+                self._add_class(slice(first, first + len(bins)), bins, neighbours, smoothing)
+
+    def _add_class(
+        self, own: slice, bins: Tensor, neighbours: Tensor, smoothing: Smoothing
+    ) -> None:
+        n_bins, d = self.chances.shape[1], bins.shape[1]
+        surprise = self.surprise[:-1].unflatten(0, (n_bins, d))
+        width, candidates = (
+            max(_CELLS_AT_A_TIME // (len(bins) * n_bins), 1),
+            self.candidates.tolist(),
+        )
+        self.prior[0, own] = _HEAVIEST
+        for first in range(0, d, width):
+            some = slice(first, first + width)
+            chances = _chances(bins[:, some], neighbours, n_bins, smoothing)
+            kept = slice(bisect_left(candidates, some.start), bisect_left(candidates, some.stop))
+            self.chances[own, :, kept] = chances.index_select(1, self.candidates[kept] - first).mT
+            steps = chances.log2_().mul_(-_AN_OCTAVE / _STEP).round_().clamp_(max=255).byte()
+            surprise[:, some, own] = steps.permute(2, 1, 0)
 
     def start(self) -> State:
         return (self.prior.clone(),)
 
     def outcome(self, column: Tensor, value: Tensor) -> Tensor:
-        return bin_of(value, self.edges[column]).clamp_(max=len(self.surprise) - 1)
+        return bin_of(value, self.edges[column])
 
     def observe(self, state: State, column: Tensor, value: Tensor) -> State:
         place = self.outcome(column, value) * len(self.edges) + column
-        for_each_row = self.surprise.flatten(0, 1).index_select(0, place)
+        for_each_row = self.surprise.index_select(0, place.clamp_(max=len(self.surprise) - 1))
         log_weights = state[0].sub_(for_each_row.short(), alpha=_STEP)
         return (log_weights.add_(_HEAVIEST - log_weights.amax(1, keepdim=True)).clamp_min_(0),)
 
@@ -107,7 +122,9 @@ class WeightedRows:
             given_class = embedding_bag(drawn.flatten(0, 1), self.chances.flatten(1), mode="mean")
             given_class = given_class.float().view(*classes.shape, -1)
         gains = _gains(leading.float(), given_class, is_binary=shares.shape[1] == 2)
-        return probabilities, gains.unflatten(1, (-1, len(self.edges))).sum(1).double()
+        gains = gains.unflatten(1, self.chances.shape[1:]).sum(1).double()
+        for_all = gains.new_zeros(len(gains), len(self.edges))
+        return probabilities, for_all.index_copy_(1, self.candidates, gains)
 
     def _summed(self, weights: Tensor) -> Tensor:
         """Return the chance of each bin in each class, [nodes, classes, bins × features]."""
@@ -141,6 +158,15 @@ def _gains(shares: Tensor, given_class: Tensor, is_binary: bool) -> Tensor:
     if is_binary:
         return 2 * (shares.prod(1) * (given_class[:, 0] - given_class[:, 1])).square() / overall
     return given_class.div_(overall[:, None]).log_().mul_(joint).sum(1)
+
+
+def _most_varied(bins: Tensor, n_bins: int, n: int) -> Tensor:
+    """Return, in order, the n columns in which two rows least often share a bin."""
+    if n in (0, bins.shape[1]):
+        return torch.arange(n, device=bins.device)
+    some = bins[:: -(-len(bins) // 4096)]
+    counts = torch.stack([(some == each).sum(0, dtype=torch.int32) for each in range(n_bins)])
+    return (counts.sum(0).square() - counts.square().sum(0)).topk(n).indices.sort().values
 
 
 def _chances(bins: Tensor, neighbours: Tensor, n_bins: int, smoothing: Smoothing) -> Tensor:
