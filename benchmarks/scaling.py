@@ -10,7 +10,7 @@ from unittest import mock
 import torch
 
 import torchbudget as tb
-from benchmarks import measure
+from benchmarks import measure, own
 from benchmarks.workloads import WORKLOADS, Rows, Workload, generated
 from torchbudget.engines.engine import Engine
 from torchbudget.registry import learner_classes
@@ -25,6 +25,7 @@ def lines(quick: bool, rates: measure.Rates) -> Iterator[Line]:
     yield from width(quick)
     yield from every_label(quick, rates)
     yield from one_row(quick)
+    yield from own.lines(quick)
     yield from sweep_overhead(quick)
 
 

@@ -11,20 +11,27 @@ OneRun: TypeAlias = Callable[..., tuple[Tensor, ...]]  # takes one tensor or mor
 
 _FACTORIES = {torch.zeros, torch.ones, torch.empty, torch.full, torch.eye, torch.arange}
 _FACTORIES |= {torch.linspace, torch.logspace, torch.tensor, torch.as_tensor, torch.where}
+_RESHAPES = {torch.ops.aten.view.default, torch.ops.aten.expand.default}
+_RESHAPES |= {torch.ops.aten._unsafe_view.default}
 
 
-class InFloat64(TorchFunctionMode):
-    """Makes a user's new reals float64, on the learner's device, like those that it is given."""
+class UserCode(TorchFunctionMode):
+    """Makes a user's new reals float64, on the learner's device, like those that it is given.
 
-    def __init__(self, device: torch.device) -> None:
+    It also swaps two operations that vmap batches badly.
+    """
+
+    def __init__(self, device: torch.device, columns: Tensor | None = None) -> None:
         super().__init__()
-        self._device = device
+        self._device, self._columns = device, columns
 
     def __torch_function__(self, function: Any, _: Any, given: Any = (), named: Any = None) -> Any:
         name, named = getattr(function, "__name__", ""), named or {}
         if name in ("index_add", "index_add_") and len(given) == 4:
             scatter = getattr(given[0], name.replace("index", "scatter"))
             return scatter(*_as_scatter(*given[1:], **named))
+        if name == "__getitem__" and given[0].dim() == 1 and given[1] is self._columns is not None:
+            return given[0].gather(0, given[1])  # batched, indexing takes three times as long
         if name == "float":
             return given[0].double()
         result = function(*given, **named)
@@ -72,6 +79,9 @@ def traced(batched: OneRun, examples: list[Tensor]) -> OneRun:
 
     # make_fx counts a function's named arguments, and takes one tensor given twice for one input.
     graph = make_fx(lambda given: batched(*given))([example.clone() for example in examples])
+    for node in graph.graph.nodes:  # vmap leaves many that change nothing, and each costs a call
+        if node.target in _RESHAPES and node.meta["val"].shape == node.args[0].meta["val"].shape:  # type: ignore[union-attr]
+            node.replace_all_uses_with(node.args[0])
     graph.graph.eliminate_dead_code()
     graph.graph.set_codegen(torch.fx.CodeGen())  # flat arguments, with no pytree to walk
     graph.recompile()

@@ -29,6 +29,7 @@ class Recipe:
     ) -> None:
         self.cls, self.k, self._device = cls, k, device
         self._sizes = {"n_features": n_features, "k": k}
+        self.column_type = torch.int64  # reals will do, if they are whole
         self._traces = backend != "reference"
         self._batched: dict[str, tuple[tuple[str, ...], batching.OneRun]] = {}
         self._like: dict[str, Tensor] = {}  # one run's state
@@ -81,7 +82,7 @@ class Recipe:
 
         def one_run(*values: Tensor) -> tuple[Tensor, ...]:
             named = {n: value for n, value in zip(names, values, strict=True) if n in wanted}
-            with batching.InFloat64(self._device):
+            with batching.UserCode(self._device, named.get("columns")):
                 result = getattr(self.cls, member)(**named, **sizes)
             return getattr(self, f"_checked_{member}")(result)
 
@@ -111,7 +112,7 @@ class Recipe:
             )
 
     def _first_state(self, given: dict[str, Tensor]) -> dict[str, Tensor]:
-        with batching.InFloat64(self._device):
+        with batching.UserCode(self._device):
             state = own.call(self.cls, "start", given | self._sizes)
         if not isinstance(state, dict) or not state:
             raise self._error("start", f"must return the state as a dict, but returned {state!r}.")
@@ -128,6 +129,7 @@ class Recipe:
         if columns.shape != (self.k,) and (self.k, columns.shape) != (1, ()):
             cause = f"must return k = {self.k} columns, but returned shape {list(columns.shape)}."
             raise self._error("choose", cause)
+        self.column_type = columns.dtype if columns.is_floating_point() else self.column_type
         return (columns.reshape(self.k),)
 
     def _checked_update(self, result: Any) -> tuple[Tensor, ...]:
