@@ -31,6 +31,8 @@ def blocks(page):
 def test_examples_run(page, tmp_path, monkeypatch, data_file):
     if '"processed.cleveland.data"' in page.read_text():
         shutil.copy(data_file("tabular/processed.cleveland.data"), tmp_path)
+    if '"source": "mnist"' in page.read_text():
+        monkeypatch.setenv("TORCHBUDGET_DATA", str(data_file("MNIST").parent))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     namespace = {"__name__": "__main__"}
