@@ -1,5 +1,7 @@
 """CUDA's rules on where a call runs, what it may mix, and where its result lives."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -11,9 +13,21 @@ from scripts.gpu_simulator.counts import Counting
 
 _CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 _FROM_DATA = {"tensor", "as_tensor", "asarray", "new_tensor"}
-_INDEXING = {"__getitem__", "__setitem__", "index_put", "index_put_"}
+_INDEXING = {"__getitem__", "__setitem__", "index", "index_put", "index_put_"}
 _PLACELESS = {"_parse_to", "device", "_has_compatible_shallow_copy_type", "result_type", "__set__"}
 _SHAPED_BY_SECOND = {"view_as", "expand_as", "reshape_as"}
+
+
+@contextmanager
+def _traced_as_on(home: int | None) -> Iterator[None]:
+    """``make_fx`` records the host, where a call really runs. Put the card in its graph instead."""
+    tracing = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY)
+    nodes = tracing.tracer.graph.nodes if tracing and home is not None else ()
+    n_before = len(nodes)
+    yield
+    for node in list(nodes)[n_before:]:
+        if "device" in node.kwargs:
+            node.update_kwarg("device", torch.device("cuda", home))
 
 
 class Placement(TorchFunctionMode):
@@ -24,7 +38,7 @@ class Placement(TorchFunctionMode):
         self._cards, self._counts, self._counting = cards, cards.counts, Counting(cards.counts)
 
     def __torch_function__(self, call: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs = getattr(call, "__name__", ""), kwargs or {}
+        name, kwargs = getattr(call, "__name__", "").partition(".")[0], kwargs or {}
         if name in _PLACELESS:
             return call(*args, **kwargs)
         if getattr(call, "namespace", None) == "torchbudget":
@@ -60,7 +74,7 @@ class Placement(TorchFunctionMode):
             self._counts.operations[name] += 1
             result = call(*args, **kwargs)
         else:
-            with self._counting:
+            with self._counting, _traced_as_on(home):
                 result = call(*args, **kwargs)
         for tensor in tensors_in(result):
             self._cards.place(tensor, home)
@@ -113,7 +127,10 @@ class Placement(TorchFunctionMode):
         if home == source:
             return self._run("to", Tensor.to, [tensor], {**options, "copy": copies}, home)
         self._transfer(tensor, source, home)
-        moved = tensor.clone().to(**options)
+        with _traced_as_on(home):
+            # Even with `copy`, a sparse tensor would share its indices with the result.
+            own = tensor if tensor.layout == torch.strided else tensor.clone()
+            moved = own.to("cpu", copy=True, **options)
         if home is not None:
             self._cards.place(moved, home)
         return moved
@@ -139,7 +156,7 @@ class Placement(TorchFunctionMode):
 
     def _index(self, name: str, call: Any, args: Any, kwargs: Any) -> Any:
         tensor, home = args[0], self._cards.holding(args[0])
-        keys = args[1] if isinstance(args[1], tuple) else (args[1],)
+        keys = args[1] if isinstance(args[1], tuple) or name.startswith("index") else (args[1],)
         indices = [index for index in tensors_in(keys) if index.dim() or index.dtype == torch.bool]
         lists = [key for key in keys if isinstance(key, list | range)]
         if any(self._cards.holding(index) not in (None, home) for index in indices):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from scripts.gpu_simulator import simulated_cuda
 
@@ -39,6 +40,15 @@ def test_results_live_where_cuda_puts_them():
         leave += [on_host.copy_(x), torch.as_tensor(x, device="cpu")]
         assert [str(tensor.device) for tensor in stay] == ["cuda:1"] * len(stay)
         assert [str(tensor.device) for tensor in leave] == ["cpu"] * len(leave)
+
+
+def test_a_traced_function_stays_on_the_card():
+    def function(x):
+        return x[torch.arange(2, device="cuda")] + torch.ones(2).to(x.device)
+
+    with simulated_cuda():
+        x = torch.ones(3, device="cuda")
+        assert make_fx(function)(x)(x).is_cuda
 
 
 def test_it_counts_operations_waits_and_bytes():
