@@ -19,6 +19,7 @@ WORKLOADS += [Workload(name, 47_236, sparse=True) for name in ("SS", "DKMPercept
 OTHER_RULES = ("RLS", "SOP", "SSMD", "SSNL", "SOLE", "BBQ", "DGS", "RandomSampler", "Perceptron")
 WORKLOADS += [Workload(name, 16) for name in OTHER_RULES]
 WORKLOADS += [Workload("SS", 32), *(Workload(name, 784, {"k": 784}) for name in ("AER", "AELR"))]
+WORKLOADS += [Workload("AdaptiveMoments", 784, {"k": 400})]  # in every tile
 COUNTED_STEPS = 128
 MOST_SPILLED = 32  # bytes a thread
 

@@ -10,6 +10,7 @@ from unittest import mock
 import torch
 
 from scripts.gpu_check.workloads import Workload
+from torchbudget.engines import gpu_trust
 from torchbudget.engines.gradient import gpu as gradient
 from torchbudget.engines.sampler import gpu as sampler
 
@@ -75,7 +76,10 @@ def main(device: str) -> int:
         for shape in trial.shapes:
             name = str(tuple(shape))
             try:
-                with mock.patch.object(trial.module, trial.chooser, return_value=shape):
+                with (
+                    mock.patch.object(trial.module, trial.chooser, return_value=shape),
+                    mock.patch.dict(gpu_trust._FAULTS),  # a shape that fails bars no other
+                ):
                     rates[name] = rate(trial, device)
                 print(f"  {rates[name]:9.3g} {name}", flush=True)
             except Exception as error:  # the other shapes are still worth the visit to a card

@@ -40,7 +40,9 @@ def test_equal_runs_in_a_crowd_show_no_race_and_the_host_never_waits(monkeypatch
     for make, x, y in crowds():
         alone = make(seed=1, device=DEVICE, backend="reference", dtype=torch.float64)
         alone.learn(x, y)
-        twice = [make(seed=[1] * 600, device=DEVICE, dtype=torch.float64) for _ in range(2)]
+        options = {"device": DEVICE, "backend": "triton", "dtype": torch.float64}
+        first, *twice = [make(seed=[1] * 600, **options) for _ in range(3)]
+        first.learn(x, y)  # a kernel's trial waits, on its first use
         with monkeypatch.context() as patch:
             patch.setattr(Engine, "__call__", without_waiting)
             for crowd in twice:

@@ -33,7 +33,8 @@ def long_but(values, *quick):
 def rows(n, d, classes=2, density=1.0):
     generator = torch.Generator().manual_seed(n + d)
     x = torch.randn(n, d, generator=generator, dtype=torch.float64)
-    x *= torch.rand(n, d, generator=generator) < density
+    # Rows that shared no column with a class's examples would leave its margin tied with others'.
+    x[:, 1:] *= torch.rand(n, d, generator=generator)[:, 1:] < density
     scores = x @ torch.randn(d, classes, generator=generator, dtype=torch.float64)
     label = (scores + torch.randn(n, classes, generator=generator)).argmax(1)
     return x, label if classes > 2 else 2 * label - 1
@@ -82,7 +83,7 @@ def learn_both(learners, x, y, cut=None, tolerance=1e-9, order=None, stream=None
 
 def teach_every_class(learners, like, n_classes):
     """The heads of unseen classes tie, and a card's rounding may pick another of them to win."""
-    x, _ = rows(n_classes, like.shape[1])
+    x, _ = rows(n_classes, like.shape[1], density=20 / like.shape[1])
     x = x.to(like.dtype) if like.layout == torch.strided else x.to_sparse_csr()
     for learner in learners:
         learner.teach(x, torch.arange(n_classes))

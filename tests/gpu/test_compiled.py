@@ -25,10 +25,11 @@ BLOCKED += [Workload("DKMPerceptron", 64)]
 
 # Between them these launch every kernel, each in its shapes that are nearest to spilling.
 EVERY_KERNEL = [Workload("AER", 128), Workload("AELR", 784), Workload("SSNL", 16)]
-EVERY_KERNEL += [Workload("SS", 64), *BLOCKED[:2]]
+EVERY_KERNEL += [Workload("SS", 64), *BLOCKED[:2], Workload("AdaptiveMoments", 784)]
 QUICK = [(FUSED[0], 90), (Workload("SS", 64), 86), (Workload("SSNL", 16), 120)]
 SLOW = [(workload, card) for workload in EVERY_KERNEL for card in ARCHITECTURES]
 SLOW += [(Workload("AELR", 784, {"k": 784}), 90), (Workload("SS", 32), 120)]
+SLOW += [(Workload("AdaptiveMoments", 784, {"k": 400}), card) for card in (90, 120)]
 SLOW += [(workload, 90) for workload in (*FUSED[1:3], BLOCKED[2])]
 
 

@@ -1,6 +1,7 @@
 """A card's first use: each kernel is tried, the answer is kept, and a bad one does no harm."""
 
 import contextlib
+import signal
 import sys
 from unittest import mock
 
@@ -14,9 +15,10 @@ from tests.contract.cases import CASES, assert_close, outcome
 from tests.gpu.comparing import Band, rows
 from torchbudget.engines import gpu_trust
 from torchbudget.engines.engine import Engine
+from torchbudget.engines.gradient import reference
 from torchbudget.errors import UsageError
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+pytestmark = pytest.mark.filterwarnings("error:Triton cannot")
 START_TRITON = gpu_trust.start_triton
 
 
@@ -99,7 +101,7 @@ def test_each_rule_is_a_kernel_of_its_own():
 
     with new_process(deaf_to_the_rule) as counts:
         learn(tb.SS)
-        with pytest.warns(RuntimeWarning, match="disagrees .* in queried"):
+        with pytest.warns(UserWarning, match="disagrees .* in queried"):
             found = learn(Band)
     assert counts.kernels.total() == 4
     assert_close(found, learn(Band, "cpu"))
@@ -140,7 +142,7 @@ def faulty_card(patch=contextlib.nullcontext, **card):
 
 @pytest.mark.parametrize("cause", FAULTS)
 def test_auto_warns_once_with_the_cause_and_learns_the_same(cause):
-    with faulty_card(**FAULTS[cause]), pytest.warns(RuntimeWarning, match=cause) as caught:
+    with faulty_card(**FAULTS[cause]), pytest.warns(UserWarning, match=cause) as caught:
         found = learn(), learn()
     assert len(caught) == 1
     assert_close(found, (learn(device="cpu"),) * 2)
@@ -157,11 +159,11 @@ def test_triton_by_name_raises_and_changes_nothing(cause):
 
 
 def test_a_wrong_kernel_is_remembered_but_a_missing_compiler_is_not(cache):
-    with faulty_card(**FAULTS["needs a C compiler"]), pytest.warns(RuntimeWarning):
+    with faulty_card(**FAULTS["needs a C compiler"]), pytest.warns(UserWarning, match="compiler"):
         learn()
-    with new_process(rounding_to_float32), pytest.warns(RuntimeWarning, match="disagrees"):
+    with new_process(rounding_to_float32), pytest.warns(UserWarning, match="disagrees"):
         learn()
-    with new_process() as counts, pytest.warns(RuntimeWarning, match=f"Delete {cache}"):
+    with new_process() as counts, pytest.warns(UserWarning, match=f"Delete {cache}"):
         learn()
     assert not counts.kernels
 
@@ -178,6 +180,16 @@ def test_an_interrupted_call_is_undone_and_the_kernel_stays_in_use(error):
     assert counts.kernels.total() == 3
 
 
+def test_ctrl_c_does_not_wait_for_the_slow_fallback(monkeypatch):
+    steps = mock.Mock(side_effect=lambda *_: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(reference, "_moved", steps)
+    with new_process(capability=(6, 1)):
+        learner = tb.AER(6, device="cuda")
+        with pytest.warns(UserWarning, match="6.1"), pytest.raises(KeyboardInterrupt):
+            learner.learn(*rows(10, 6))
+        assert (steps.call_count, learner.attributes_read.item()) == (1, 0)
+
+
 def test_a_state_that_fills_most_of_the_card_still_learns():
     with simulated_cuda(memory=300_000):
         learner = tb.AER(100, seed=range(150), device="cuda")
@@ -187,10 +199,28 @@ def test_a_state_that_fills_most_of_the_card_still_learns():
 
 def test_asking_and_telling_fall_back_too():
     x, y = rows(3, 6)
-    with new_process(failing_to_compile), pytest.warns(RuntimeWarning, match="compiled"):  # noqa: PT031
+    with new_process(failing_to_compile), pytest.warns(UserWarning, match="compiled"):  # noqa: PT031
         sampler = tb.SS(6, device="cuda")
         sampler.tell(sampler.ask(x[0]).ticket, y[0].item())
     assert sampler.examples_stored.tolist() == [1]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("cls", "d", "k", "n_classes"),
+    [
+        (cls, d, k, 2)
+        for cls in (tb.AER, tb.TwoPhaseAELR)
+        for d, k in ((1, 2), (9, 18), (10**6, 200))
+    ]
+    + [(cls, d, None, n) for cls in (tb.DKMPerceptron, tb.SOP) for d, n in ((1, 2), (999, 300))],
+)
+def test_a_sound_kernel_passes_its_trial_at_any_size(cls, d, k, n_classes):
+    with new_process() as counts:
+        learner = cls(d, device="cuda", backend="triton", **{"k": k} if k else {})
+        learner = tb.OneVsRest(learner, n_classes) if n_classes > 2 else learner
+        learner.learn(*rows(1, d, n_classes))
+    assert counts.kernels.total() == 2
 
 
 @pytest.mark.long

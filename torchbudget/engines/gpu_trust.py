@@ -9,7 +9,6 @@ import functools
 import hashlib
 import os
 import threading
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
@@ -19,7 +18,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchbudget.errors import UsageError
+from torchbudget.errors import UsageError, warn
+from torchbudget.guard import interruptible
 
 OLDEST_CARD = (8, 0)  # the least compute capability that Triton supports
 TOLERANCE = 1e-7  # far above the rounding of a tiny problem, and below that of float32
@@ -43,8 +43,8 @@ def advance(
     """Run the kernel if it works on this card. If not, raise or else warn and run the reference."""
     block, _, state, record, _ = parts
     key, cause = (block.y.device, trial), None
-    with _CHECKING:
-        if key not in _FAULTS:
+    if key not in _FAULTS:
+        with interruptible(), _CHECKING:
             _FAULTS[key] = obstacle(key[0]) or _checked(kernel, reference, trial, parts)
     if not _FAULTS[key]:
         try:
@@ -59,9 +59,10 @@ def advance(
         raise KernelError(f"{fault} backend='auto' falls back to plain torch.") from cause
     if fault not in _WARNED:
         advice = "Falling back to plain torch, which is much slower; the CPU may be faster."
-        warnings.warn(f"{fault} {advice}", RuntimeWarning, stacklevel=1)
+        warn(f"{fault} {advice}")
         _WARNED.add(fault)
-    with _all_or_nothing([*state, *record]):
+    # The caller cut its stream for a kernel's speed, so this may be too long to make Ctrl-C wait.
+    with _all_or_nothing([*state, *record]), interruptible():
         reference(*parts)
 
 

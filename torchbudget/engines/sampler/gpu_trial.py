@@ -11,6 +11,7 @@ from torchbudget.engines.rules.program import Program
 from torchbudget.engines.sampler import TEACH, Record, Settings, State, Variant, reference
 
 _N_STEPS = 72  # more than a window
+_NARROWEST = 4  # parallel rows would meet a rule on angles exactly, for rounding to decide
 _WIDEST = 128  # a wider call's kernels depend on its width only through the alignment of its rows
 _ALIGNMENT = 16
 _MOST_HEADS = 256
@@ -32,7 +33,7 @@ class Trial(NamedTuple):
         form = "primal" if state.inverse.numel() else "first_order"
         form = "dual" if state.dual_weights.numel() else form
         d, n_heads = block.x.shape[1], min(state.weights.shape[1], _MOST_HEADS)
-        d = d if d <= _WIDEST else _WIDEST + bool(d % _ALIGNMENT)
+        d = max(d, _NARROWEST) if d <= _WIDEST else _WIDEST + bool(d % _ALIGNMENT)
         rule = variant._replace(rule=0), RULES[variant.rule].program
         return cls(form, d, n_heads, block.x.dtype, block.is_sparse, *rule)
 
