@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from torchbudget.data import DataError, load
-from torchbudget.data.files import layout
+from torchbudget.data.files import layout, threads
 from torchbudget.data.files.starter import starter
 
 N = 40
@@ -119,6 +119,7 @@ def test_times_are_shares_of_a_day(started, form):
         ),
         (("9/3/2021", "1/2/2021"), "day_first = false", {"day_first": False}, 18873),
         (("14.05.12", "15.06.11"), "a date or a time.*times = ", {"times": ["size"]}, 0.58694444),
+        (("21-03-09", "21-03-10"), "day or the year first", {"day_first": True}, 14324),
         (("13/1/2021", "1/13/2021"), "line 3.*month first.*day first", {"drop": ["size"]}, 0.5),
         (("2021-01-01",) * 39 + ("2021-13-03",), "line 41.*is not a date", {"drop": ["size"]}, 0.5),
     ],
@@ -128,6 +129,11 @@ def test_dates_are_not_guessed(started, cells, message, mend, first):
     with pytest.raises(DataError, match=message):
         started(content, **({"dates": ["size"]} if len(cells) == N else {}))
     assert started(content, **mend)[0].x[0, 0] == pytest.approx(first)
+
+
+def test_two_digits_are_a_year_from_1969(read):
+    data = read("a,y\n1-Jan-70,0\n1/1/70,1\n1 Jan 68,1\n", target="y", dates="a")
+    assert data.x[:, 0].tolist() == [0, 0, 35794]
 
 
 def test_a_spec_without_the_key_keeps_its_categories_and_gets_a_note(read):
@@ -338,6 +344,19 @@ def test_a_fault_deep_in_a_tidy_file_names_its_line(read):
         content = "".join(["a,y\n\n", *rows[:25_000], f"{cell},1\n", *rows[25_000:]])
         with pytest.raises(DataError, match=f"line 25003.*{message}"):
             read(content, target="y")
+
+
+def test_threads_and_readers_agree_with_plain_numpy(write, monkeypatch):
+    monkeypatch.setattr(threads, "_n_threads", lambda n_rows: 3)
+    x = np.random.default_rng(0).normal(50, 9, (20_000, 3))
+    content = pd.DataFrame(x).add_prefix("c").assign(y=x[:, 0] > 50).to_csv(index=False)
+    centred = x - x[0]
+    expected = (centred - centred.mean(0)) / centred.std(0)
+    for separator in ", ":
+        data = load(
+            "file", path=write(content.replace(",", separator)), target="y", test_fraction=0
+        )
+        np.testing.assert_array_equal(data.x, expected)
 
 
 def test_a_fault_of_ours_is_not_put_down_to_the_file(read, monkeypatch):

@@ -3,7 +3,7 @@ import tomllib
 import pytest
 
 from torchbudget.data import DataError, load
-from torchbudget.data.files.starter import starter_spec
+from torchbudget.data.files.starter import starter, starter_spec
 
 
 def table(header, row):
@@ -61,6 +61,14 @@ def test_names_stay_text(write, tmp_path):
     spec, data = started(path, name, tmp_path / "odd\nname.toml")
     assert (spec["data"]["target"], len(spec["learners"])) == (name, 3)
     assert data.class_names == (name + "0", name + "1")
+
+
+def test_the_task_can_be_given(write, tmp_path):
+    path = write(table("a,y", lambda i: f"{i % 7},{i % 3}"))
+    for given, n_learners in (({"task": "regression"}, 1), ({"positive": ["1", "2"]}, 3)):
+        spec = tomllib.loads(starter(path, {"target": "y"} | given, tmp_path / "a.toml").text)
+        assert given.items() <= spec["data"].items()
+        assert len(spec["learners"]) == n_learners
 
 
 def test_a_wrong_target_is_refused(write, tmp_path):

@@ -109,6 +109,7 @@ def test_the_best_setting_is_taken_and_named(swept, caplog):
         load_model("out", rate=0.3)
 
 
+@pytest.mark.long
 def test_a_learner_of_fewer_classes_does_not_win_and_tasks_need_a_keyword(swept):
     frame = patients(("a", "b", "c"))
     swept(frame)
@@ -208,7 +209,7 @@ def test_a_built_in_source_gives_its_class_names(sweep, spec):
     assert wrong.mean() == pytest.approx(results["test_error"][0])
 
 
-@pytest.mark.parametrize("absolute", [False, True])
+@pytest.mark.parametrize("absolute", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_a_folder_moves_as_a_whole(swept, monkeypatch, tmp_path, absolute):
     (home := tmp_path / "home").mkdir()
     monkeypatch.chdir(home)
@@ -248,6 +249,7 @@ class Band(tb.RuleSampler):
 """
 
 
+@pytest.mark.long
 def test_a_users_module_is_never_imported(swept, command, monkeypatch):
     Path("model_rules.py").write_text(MINE)
     frame, band = patients(), {"name": "model_rules:Band", "kernel": ["linear", "rbf"]}

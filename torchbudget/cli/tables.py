@@ -93,6 +93,10 @@ def init(
     out: Annotated[
         Path | None, typer.Option(help="Default: the data's name with .toml.", metavar="SPEC")
     ] = None,
+    task: Annotated[str | None, typer.Option(help="binary, multiclass or regression.")] = None,
+    positive: Annotated[
+        list[str] | None, typer.Option(help="A class to tell from the rest. May be repeated.")
+    ] = None,
     test_path: Annotated[Path | None, typer.Option(help="A file of test rows.")] = None,
     *,
     keys: dict[str, Any],
@@ -106,7 +110,8 @@ def init(
         raise UsageError(
             f"{shell_word(out)} exists already, and is left as it is. Name another with --out."
         )
-    spec = starter(data, keys if target is None else {"target": target} | keys, out, test_path)
+    chosen = {"target": target, "task": task, "positive": positive or None, "test_path": test_path}
+    spec = starter(data, {k: v for k, v in chosen.items() if v is not None} | keys, out)
     write_whole(out, spec.text.encode())
     for line in spec.findings:
         print(line)
@@ -148,6 +153,8 @@ def predict(
     if twice := [path for path in named if named.count(path) > 1]:
         raise UsageError(f"{shell_word(twice[0])} would be overwritten. Name another file.")
     loaded = load_model(model, spec=spec, **dict(map(_key_and_value, where or ())))
+    if not model.is_dir():
+        print(f"{shell_word(model)} holds {loaded!r}.", file=sys.stderr)
     frame, notes = predict_file(loaded, table, keys)
     for note in notes:
         print(printable(note), file=sys.stderr)
@@ -155,7 +162,7 @@ def predict(
         loaded.save(save)
     if out:
         write_csv(out, frame)
-        print(f"Wrote {len(frame):,} predictions to {shell_word(out)}, from {loaded!r}.")
+        print(f"Wrote {len(frame):,} predictions to {shell_word(out)}.")
     else:
         print(csv_text(frame), end="")
 

@@ -78,6 +78,7 @@ def blaming(path: Path, *faults: type[Exception]) -> Iterator[None]:
 
     A fault as general as ValueError is named only around a library's call: it could be ours.
     """
+    faults += _STREAM_FAULTS
     try:
         yield
     except DataError:
@@ -87,7 +88,7 @@ def blaming(path: Path, *faults: type[Exception]) -> Iterator[None]:
             f"{path} is not text in the encoding expected ({error}). "
             'Set `encoding`, for instance to "cp1252" or "utf-16".'
         ) from error
-    except (*_STREAM_FAULTS, *faults) as error:
+    except faults as error:
         raise DataError(f"{path} cannot be read: {error}") from error
 
 

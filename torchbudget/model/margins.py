@@ -42,7 +42,7 @@ class Radial:
             sampler.stored_columns[0, :n_stored].cpu().numpy(),
             _array(sampler.stored_values[0, :n_stored]),
             _array(sampler.dual_weights[0, :, :n_stored]),
-            _array(getattr(sampler, "origin", sampler.gamma.new_zeros(sampler.n_features))),
+            _array(sampler.origin),
             _array(sampler.gamma[0]),
         )
 

@@ -61,13 +61,16 @@ class Model:
         """What it may predict, or None for regression. Numbers and flags have their own types."""
         return _typed(self._class_names) if self._class_names else None
 
-    def predict(self, rows: Any) -> np.ndarray:
+    def predict(self, rows: Any, **keys: Any) -> np.ndarray:
         """Return a class or a number for each row of a DataFrame, an array or a file.
 
         A gap is filled, and an unseen category counts as none of the known ones. A warning says
         how many there were of each.
+
+        Args:
+            keys: How the rows are written, as in a spec: ``encoding``, ``day_first`` and so on.
         """
-        prepared = self._preparation.prepare(rows, {})
+        prepared = self._preparation.prepare(rows, keys)
         for message in prepared.notes + prepared.warnings:
             warnings.warn(message, stacklevel=2)
         return self._outputs(prepared, self.classes)

@@ -5,6 +5,8 @@ import html
 import os
 import re
 import tarfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple
@@ -50,7 +52,7 @@ class Reuters21578(NewswireSource):
 
 
 class _Story(NamedTuple):
-    time: tuple[datetime, float]  # the minute, and the seconds past it
+    date: str  # the minute, and the seconds past it
     topics: frozenset[str]
     text: str
 
@@ -62,18 +64,26 @@ def _read(file: FileStamp) -> Stories:
     vectorizer = TfidfVectorizer(
         sublinear_tf=True, stop_words="english", min_df=2, token_pattern="[a-z]{2,}"
     )
-    try:
-        stories = [story for page in _pages(file.path) for story in _parse(page)]
+    with _blaming(file.path):
+        pages = _pages(file.path)
+    stories = [story for page in pages for story in _parse(page)]
+    with _blaming(file.path):
         if not stories:
             raise ValueError("it holds no .sgm file with stories")
-        stories.sort(key=lambda story: story.time)
-        x = vectorizer.fit_transform(story.text for story in stories)
-    except (*READ_FAULTS, tarfile.TarError) as error:
-        cause = str(error).partition("\n")[0]
-        raise DataError(f"{file.path} is damaged ({cause}). Replace it with {_HOME}.") from error
+        stories.sort(key=lambda story: _time(story.date))
+        x = vectorizer.fit_transform([story.text for story in stories])
     x.sort_indices()
     terms = tuple(vectorizer.get_feature_names_out())
     return Stories(x, [story.topics for story in stories], terms=terms, notes=(_NOTE,))
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (*READ_FAULTS, tarfile.TarError) as error:
+        cause = str(error).partition("\n")[0]
+        raise DataError(f"{path} is damaged ({cause}). Replace it with {_HOME}.") from error
 
 
 def _pages(path: Path) -> list[str]:
@@ -91,7 +101,7 @@ def _parse(page: str) -> list[_Story]:
         topics = frozenset(re.findall("<D>([^<]*)</D>", _element(markup, "TOPICS")))
         text = f"{_element(markup, 'TITLE')} {_element(markup, 'BODY')}"
         if topics and text.strip():
-            stories.append(_Story(_time(_element(markup, "DATE")), topics, html.unescape(text)))
+            stories.append(_Story(_element(markup, "DATE"), topics, html.unescape(text)))
     return stories
 
 

@@ -2,6 +2,8 @@
 
 import functools
 import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
 from http.client import HTTPException
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -61,23 +63,33 @@ def _read(name: str, root: Path, variant: str | None, size: int | None, grayscal
             "Try FashionMNIST, CIFAR10, SVHN or ImageFolder."
         )
     arguments = _arguments(cls, root, variant)
-    try:
+    with _blaming(name, root):
         parts = [cls(**each) for each in arguments]
-        names = {tuple(map(str, getattr(part, "classes", None) or ())) for part in parts}
-        if len(names) > 1:
-            raise DataError(f"{name} in {root}: the training and test images differ in classes.")
-        pixels, labels = _flatten(name, parts, size, grayscale)
-    except DataError:
-        raise
+    names = {tuple(map(str, getattr(part, "classes", None) or ())) for part in parts}
+    if len(names) > 1:
+        raise DataError(f"{name} in {root}: the training and test images differ in classes.")
+    pixels, labels = _flatten(name, root, parts, size, grayscale)
+    class_names = names.pop()
+    if labels.max() >= len(class_names):
+        class_names = ()
+    return Images(pixels, labels, np.arange(len(labels)) >= len(parts[0]), class_names=class_names)
+
+
+@contextmanager
+def _blaming(name: str, root: Path) -> Iterator[None]:
+    try:
+        yield
     except (*READ_FAULTS, HTTPException, ImportError, RuntimeError, TypeError) as error:
         raise DataError(
             f"torchvision could neither read {name} in {root} nor download it: {error}\n"
             "Set `root` to a writable folder, or to one where torchvision has unpacked this set."
         ) from error
-    class_names = names.pop()
-    if labels.max() >= len(class_names):
-        class_names = ()
-    return Images(pixels, labels, np.arange(len(labels)) >= len(parts[0]), class_names=class_names)
+
+
+def _items(name: str, root: Path, parts: list[Any]) -> Iterator[Any]:
+    """A fault in the caller's loop does not pass through here, and so stays ours."""
+    with _blaming(name, root):
+        yield from (part[i] for part in parts for i in range(len(part)))
 
 
 def _arguments(cls: type, root: Path, variant: str | None) -> list[dict[str, Any]]:
@@ -106,13 +118,13 @@ def _arguments(cls: type, root: Path, variant: str | None) -> list[dict[str, Any
 
 
 def _flatten(
-    name: str, parts: list[Any], size: int | None, grayscale: bool
+    name: str, root: Path, parts: list[Any], size: int | None, grayscale: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     n_rows = sum(map(len, parts))
     if not n_rows:
         raise DataError(f"{name} holds no images.")
     labels = np.empty(n_rows, np.int64)
-    for row, item in enumerate(part[i] for part in parts for i in range(len(part))):
+    for row, item in enumerate(_items(name, root, parts)):
         if len(item) != 2 or not hasattr(item[0], "convert") or not _is_class(item[1]):
             raise DataError(f"{name} is no classification set: it gives no (image, class) pairs.")
         image = item[0].convert("L" if grayscale or item[0].mode == "L" else "RGB")

@@ -1,5 +1,7 @@
 """Dates and times of day as days since 1970, through pandas. No order is ever guessed."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,8 +24,10 @@ _DATE = (
     rf"(\d{{4}}[-/.]\d\d?[-/.]\d\d?|{_EITHER_ORDER}|{_NAMED})((T|,? +){_CLOCK}{_ZONE})?"
     r"|(19|20)\d\d[-/](0[1-9]|1[0-2])"
 )
+_DAY_AND_NAME = r"([A-Za-z]+,? )?\d\d?[a-z]*[-./ ]*[A-Za-z]{3,9}[-./, ]*"
 _COMPACT = r"\d{8}(T\d{6}Z?)?"
 _TIME = rf"(\d\d?:\d\d(:\d\d([.,]\d+)?)?|\d\d?\.\d\d\.\d\d|\d.*[AaPp]\.?[Mm]\.?){_ZONE}"
+_USUAL_FORMS = ("%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p", "%d %b %Y %H:%M:%S")
 _TRIED = 2_000
 _EPOCH, _A_DAY = np.datetime64(0, "us"), np.timedelta64(1, "D")
 
@@ -65,6 +69,11 @@ def read_dates(cells: Cells, day_first: bool | None) -> tuple[np.ndarray, bool |
             f"but {quoted(cells.first(only_day))} has the day first. Write the dates in one way, "
             f"or set drop = {literal([cells.name])}."
         )
+    if only_day.any() and _may_start_with_the_year(cells.texts(has_order)):
+        raise DataError(
+            f"{cells.place(only_day)}: {quoted(cells.first(only_day))} may have the day or the "
+            "year first. Set day_first = true, or else write the years in full."
+        )
     if only_day.any() or only_month.any():
         return _whole(cells, by_day if only_day.any() else by_month, "a date"), bool(only_day.any())
     if (differ := has_order & (np.abs(by_day - by_month) > 0)).any():
@@ -73,6 +82,13 @@ def read_dates(cells: Cells, day_first: bool | None) -> tuple[np.ndarray, bool |
             "first, and no other cell settles it. Set day_first = true or day_first = false."
         )
     return _whole(cells, by_day, "a date"), None
+
+
+def _may_start_with_the_year(dates: list[str]) -> bool:
+    """In 21-03-09, 21-03-10 and so on, the last part varies as days do."""
+    firsts, lasts = {date[:2] for date in dates}, {date[6:8] for date in dates}
+    are_short = all(re.match(r"\d\d\D\d\d\D(0[1-9]|[12]\d|3[01])(\D|$)", date) for date in dates)
+    return are_short and len(lasts) > len(firsts)
 
 
 def _whole(cells: Cells, days: np.ndarray, what: str) -> np.ndarray:
@@ -93,6 +109,8 @@ def _dates(cells: pa.Array, day_first: bool) -> np.ndarray:
         # Two digits are a year from 1969 to 2068, as in POSIX.
         (r"^((69|[7-9]\d)-\d\d?-\d)", r"19\1"),
         (r"^(\d\d-\d\d?-\d)", r"20\1"),
+        (rf"^({_DAY_AND_NAME})(69|[7-9]\d)($|[T, ])", r"\119\3\4"),
+        (rf"^({_DAY_AND_NAME})(\d\d)($|[T, ])", r"\120\3\4"),
         (r"^(\d{4})[/.](\d\d?)[/.]", r"\1-\2-"),
     )
 
@@ -112,8 +130,8 @@ def _days(cells: pa.Array, *rewritings: tuple[str, str]) -> np.ndarray:
     texts, days = cells.to_pandas(), np.full(len(cells), np.nan)
     # "mixed" is slow, and would swap the day and month of 2021-13-03 to make it fit.
     is_odd = matches(cells, ".*[,a-zA-SU-Y].*") & ~matches(cells, r"\d{4}-(1[3-9]|[2-9]\d)-.*")
-    for form, wanted in (("ISO8601", np.ones(len(cells), bool)), ("mixed", is_odd)):
-        if (left := wanted & np.isnan(days)).any():
+    for form in ("ISO8601", *_USUAL_FORMS, "mixed"):
+        if (left := (is_odd | (form == "ISO8601")) & np.isnan(days)).any():
             found = pd.to_datetime(texts[left], format=form, utc=True, errors="coerce")
             days[left] = (found.dt.tz_localize(None).to_numpy("M8[us]") - _EPOCH) / _A_DAY
     return days

@@ -13,6 +13,7 @@ from torchbudget.data.files.reading import Format, ReadingKeys, listed, plain
 from torchbudget.data.files.sheets import read_sheet
 from torchbudget.data.files.table import TEXT, Table
 from torchbudget.data.files.weka import read_arff
+from torchbudget.data.files.writing import unguarded
 from torchbudget.data.source import DataError
 
 _FORMATS: dict[str, Format] = {
@@ -92,6 +93,6 @@ def _aligned(test: Table, train: Table) -> Table:
 
 def by_name(table: Table, names: Sequence[str]) -> list[int | None]:
     """Return the position of each of these columns, whatever its case and spacing."""
-    index = {plain(name): i for i, name in enumerate(table.names)}
+    index = {plain(unguarded(name)): i for i, name in enumerate(table.names)}
     index |= {name: i for i, name in enumerate(table.names)}
     return [index.get(name, index.get(plain(name))) for name in names]

@@ -18,7 +18,7 @@ from torchbudget.data.files.cells import Cells
 from torchbudget.data.files.columns import Column, Values, read_column
 from torchbudget.data.files.encode import matrix
 from torchbudget.data.files.libsvm import read_libsvm
-from torchbudget.data.files.mending import NUMBER_KEYS, mended
+from torchbudget.data.files.mending import LAYOUT_KEYS, NUMBER_KEYS, mended
 from torchbudget.data.files.raw_rows import INHERITED, Schema, as_matrix
 from torchbudget.data.files.reading import Findings, ReadingKeys, listed, plain, quoted
 from torchbudget.data.files.scaling import Scaling
@@ -28,6 +28,7 @@ from torchbudget.data.keys import checked
 from torchbudget.data.source import DataError
 
 _CELLS_AT_A_TIME = 2**22
+_FILE_KEYS = {*INHERITED, *LAYOUT_KEYS, *NUMBER_KEYS, "format", "day_first", "missing_values"}
 _UNSEEN = -1  # which is none of a column's categories
 _FLAGS = ("false", "true")
 _GAPS_TO_PANDAS = ("NA", "None", "N/A", "n/a", "null", "NULL", "nan", "NaN")
@@ -53,6 +54,9 @@ class Preparation:
 
     def prepare(self, rows: Any, given: dict[str, Any]) -> Prepared:
         """``given`` holds the keys that say how a file of rows is written."""
+        if unknown := sorted(given.keys() - _FILE_KEYS):
+            known = ", ".join(sorted(_FILE_KEYS))
+            raise DataError(f"rows have no key {unknown[0]!r}. Their keys are {known}.")
         notes, warnings = list[str](), list[str]()
         is_array = isinstance(rows, np.ndarray | Tensor)
         if self.schema is None or (is_array and any(c.kind == "lists" for c in self.columns)):

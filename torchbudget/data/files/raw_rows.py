@@ -70,8 +70,10 @@ class Schema:
         # The header is then found as the row that names this column.
         known = next((name for name in self.used if not is_position(name)), None)
         own = {"header": self.has_header, "target": known}
-        faults = []
-        for keys in (own, own | inherited)[: 1 + bool(inherited)]:
+        attempts, faults = [own, own | inherited][: 1 + bool(inherited)], []
+        if "sheet" in inherited and path.suffix.lower() == ".xlsx":
+            attempts.reverse()  # its first sheet may have the same columns
+        for keys in attempts:
             try:
                 table = open_table(path, checked(ReadingKeys, keys | given))[0]
                 self.positions(table)

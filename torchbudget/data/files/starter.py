@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from torchbudget.data.disk import stamp
 from torchbudget.data.files.encode import Encoded, encode_files
+from torchbudget.data.files.file import File
 from torchbudget.data.files.mending import mended
 from torchbudget.data.files.reading import ReadingKeys, listed, literal, printable
 from torchbudget.data.files.targets import Target, make_target
@@ -28,16 +29,16 @@ def starter_spec(path: str | Path, target: str | int | None, spec_path: str | Pa
     return starter(path, {} if target is None else {"target": target}, spec_path).text
 
 
-def starter(
-    path: str | Path, given: dict[str, Any], spec_path: str | Path, test_path: Path | None = None
-) -> Starter:
-    """Return a spec that runs as written from ``spec_path``.
+def starter(path: str | Path, given: dict[str, Any], spec_path: str | Path) -> Starter:
+    """Return a spec that runs as written from ``spec_path``, with the keys that are given.
 
-    Where the file needs a key, the spec sets it, under a comment that says what was found.
+    Where the file needs another key, the spec sets it, under a comment that says what was found.
     """
-    paths = [stamp(Path(file)).path for file in (path, test_path) if file]
+    source = checked(File, given | {"path": path})
+    paths = [stamp(file).path for file in (source.path, source.test_path) if file]
+    reading = {key: value for key, value in given.items() if key in ReadingKeys.model_fields}
     table, keys, reasons = mended(
-        lambda keys, findings: encode_files(paths, keys, findings), checked(ReadingKeys, given)
+        lambda keys, findings: encode_files(paths, keys, findings), ReadingKeys(**reading)
     )
     relative = [_relative(file, Path(spec_path)) for file in paths]
     lines = [
@@ -49,10 +50,10 @@ def starter(
         "[data]",
         'source = "file"',
         f"path = {relative[0]}  # relative to this file",
-        f"test_path = {relative[1]}" if test_path else '# test_path = "test.csv"',
+        f"test_path = {relative[1]}" if source.test_path else '# test_path = "test.csv"',
     ]
     findings = []
-    for key in dict.fromkeys([*given, *reasons]):
+    for key in dict.fromkeys([*reading, *reasons]):
         why = [_without_paths(reason, paths[0]) for reason in reasons.get(key, ())]
         lines += [line for reason in why for line in _comment(f"Check this: {reason}")]
         lines.append(f"{key} = {literal(_as_written(getattr(keys, key)))}")
@@ -62,8 +63,9 @@ def starter(
         lines += _comment(f"The features are {listed(table.feature_names)}.")
         if not keys.drop:
             lines.append("# drop = []  # columns to leave out")
-    for_attributes = make_target(table.target, table.is_test, None, (), for_samplers=False)
-    if classes := _classes(table):
+    lines += [f"{key} = {literal(given[key])}" for key in ("task", "positive") if key in given]
+    for_attributes = make_target(table.target, table.is_test, source.task, source.positive, False)
+    if (classes := _classes(table, source)) and not source.positive:
         lines += _about_classes(classes, for_attributes)
     lines += _learners(
         len(table.feature_names) or table.libsvm.shape[1], with_samplers=bool(classes)
@@ -104,9 +106,11 @@ def _as_written(value: Any) -> Any:
     return by_column
 
 
-def _classes(table: Encoded) -> tuple[str, ...]:
+def _classes(table: Encoded, source: File) -> tuple[str, ...]:
     try:
-        return make_target(table.target, table.is_test, None, (), for_samplers=True).class_names
+        return make_target(
+            table.target, table.is_test, source.task, source.positive, True
+        ).class_names
     except DataError:  # attribute learners take the target, so samplers refuse only its kind
         return ()
 

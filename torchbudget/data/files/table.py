@@ -99,7 +99,7 @@ def place(tables: Sequence[Table], row: int, name: str) -> str:
 
 
 def from_frame(frame: "pd.DataFrame", path: Path | str) -> Table:
-    if any(frame.index.names):
+    if any(name and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
     columns = []
     for _, series in frame.items():
