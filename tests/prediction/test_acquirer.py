@@ -12,7 +12,6 @@ from safetensors.torch import load, load_file, save
 
 import torchbudget as tb
 from scripts.gpu_simulator import simulated_cuda
-from torchbudget.prediction import Acquirer
 from torchbudget.prediction.acquirer import bins, gaussian, walk, weighted_rows
 
 PRICED = {
@@ -44,7 +43,7 @@ def rows():
 
 @pytest.fixture(scope="module")
 def plain():
-    return Acquirer(*switch(600, 0), k=[0, 2, 4, None, None], confidence=[None] * 4 + [0.95])
+    return tb.Acquirer(*switch(600, 0), k=[0, 2, 4, None, None], confidence=[None] * 4 + [0.95])
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +55,7 @@ def blobs():
     x += torch.randn(3, 8, generator=generator)[y] / 2
     x[:, 1] *= 0.1 + y
     limits = {"k": [None, None, None, 2, None], "budget": [0, 0.3, 9, 14, 14]}
-    acquirer = Acquirer(x[:150], y[:150], **limits, confidence=[None] * 4 + [0.8], **PRICED)
+    acquirer = tb.Acquirer(x[:150], y[:150], **limits, confidence=[None] * 4 + [0.8], **PRICED)
     assert len(acquirer.bins)
     moments = gaussian.moments_of(x, y, torch.arange(150), 3)._asdict()
     acquirer.load_state_dict(acquirer.state_dict() | {n: v[None] for n, v in moments.items()})
@@ -144,7 +143,7 @@ def test_a_cheap_copy_is_preferred_and_room_is_kept_for_a_dear_test():
     y = torch.arange(400) % 2
     x = torch.randn(400, 4, generator=generator) + y[:, None] * torch.tensor([0.5, 0.5, 4, 0])
     x[:, 3] = x[:, 2]
-    acquirer = Acquirer(x, y, prices=[1, 1, 500, 100], budget=[100, 1000], confidence=0.9)
+    acquirer = tb.Acquirer(x, y, prices=[1, 1, 500, 100], budget=[100, 1000], confidence=0.9)
     assert acquirer.select(0).ask(x[0] * torch.nan) == [3]
     assert acquirer.costs(x)[:, 1].median() <= 102
 
@@ -153,17 +152,19 @@ def test_units_offsets_gaps_and_the_form_of_the_input_do_not_matter(rows):
     (x, y), (x_test, y_test) = switch(200, 0), rows
     y, y_test = y.clamp(max=1), y_test.clamp(max=1)
     x[::7, 1] = x[:, 5] = torch.nan
-    expected = Acquirer(x, y, k=3)(x_test)
+    expected = tb.Acquirer(x, y, k=3)(x_test)
     assert (expected[:, 0].argmax(1) == y_test).double().mean() > 0.9
     scale = torch.logspace(-2, 5, 8, dtype=torch.float64)
-    moved = Acquirer(scipy.sparse.csr_array(x * scale + 1.7e9), (2 * y - 1).tolist(), k=3).float()
+    moved = tb.Acquirer(
+        scipy.sparse.csr_array(x * scale + 1.7e9), (2 * y - 1).tolist(), k=3
+    ).float()
     torch.testing.assert_close(moved((x_test * scale + 1.7e9).numpy()), expected, atol=1e-4, rtol=0)
 
 
 def test_two_rows_and_a_class_with_none_are_enough():
-    acquirer = Acquirer([[0, 1], [1, 1]], [0, 2])
+    acquirer = tb.Acquirer([[0, 1], [1, 1]], [0, 2])
     assert acquirer([[0, 1], [1, 1]])[:, 0].argmax(1).tolist() == [0, 2]
-    assert Acquirer([[1], [1], [1]], [0, 1, 1]).reads([[1]]) == 0
+    assert tb.Acquirer([[1], [1], [1]], [0, 1, 1]).reads([[1]]) == 0
 
 
 def test_a_frequent_value_has_a_bin_to_itself_at_either_end():
@@ -243,17 +244,17 @@ def test_it_saves_as_plain_tensors(plain, blobs):
     state, other = load(save(acquirer.state_dict())), copy.deepcopy(plain)
     other(x)
     other.load_state_dict(state)
-    for again in (other, Acquirer.from_state_dict(state), pickle.loads(pickle.dumps(acquirer))):
+    for again in (other, tb.Acquirer.from_state_dict(state), pickle.loads(pickle.dumps(acquirer))):
         assert torch.equal(again.cost, state["cost"])
         assert torch.equal(again(x), acquirer.select(range(5))(x))
     with pytest.raises(RuntimeError, match=r"needs \[1 runs\]"):
         plain.select(0).load_state_dict(state)
     with pytest.raises(RuntimeError, match="not a state of Acquirer"):
-        Acquirer.from_state_dict(tb.Ridge(8).state_dict())
+        tb.Acquirer.from_state_dict(tb.Ridge(8).state_dict())
 
 
 def test_a_state_of_format_1_opens():
-    acquirer = Acquirer.from_state_dict(
+    acquirer = tb.Acquirer.from_state_dict(
         load_file(Path(__file__).with_name("acquirer-format-1.safetensors"))
     )
     x = torch.tensor([[-2.0, 0, 0], [2, 0, 0]])
@@ -273,7 +274,7 @@ def test_it_fits_and_runs_on_a_card(blobs, summed_up_to, monkeypatch):
         torch.testing.assert_close((found[0].cpu(), found[1], found[2].cpu()), expected)
         assert len(acquirer.explain(x[0], [1])) > 1
         if not summed_up_to:
-            assert Acquirer(x[:2, :1].cuda(), [0, 1]).reads(x[:, :1]).is_cuda
+            assert tb.Acquirer(x[:2, :1].cuda(), [0, 1]).reads(x[:, :1]).is_cuda
 
 
 @pytest.mark.parametrize(
@@ -293,7 +294,7 @@ def test_it_fits_and_runs_on_a_card(blobs, summed_up_to, monkeypatch):
 )
 def test_a_bad_fit_is_named(change, message):
     with pytest.raises(ValueError, match=message):
-        Acquirer(**{"x": [[0], [1], [2]], "y": [0, 1, 1]} | change)
+        tb.Acquirer(**{"x": [[0], [1], [2]], "y": [0, 1, 1]} | change)
 
 
 def test_a_bad_call_is_named(plain, rows):

@@ -1,5 +1,6 @@
 """What every predictor on a budget has: a price list, counters, and a state of plain tensors."""
 
+import json
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from torchbudget import inputs
 from torchbudget.attributes.prices import PriceList
 from torchbudget.errors import UsageError
+from torchbudget.saving import StateError
 
 STATE_FORMAT = 1
 
@@ -16,6 +18,7 @@ Fetch: TypeAlias = Callable[[int, list[int]], Any]
 Layout: TypeAlias = dict[str, str]  # each saved tensor's axes, by name
 
 SHARED_LAYOUT: Layout = {
+    "names": "bytes",
     "prices": "features",
     "fees": "panels",
     "members": "panels features",
@@ -30,6 +33,7 @@ class Predictor(nn.Module):
 
     _layout: ClassVar[Layout]
 
+    names: Tensor  # ``feature_names`` as JSON
     prices: Tensor
     fees: Tensor
     members: Tensor
@@ -42,6 +46,11 @@ class Predictor(nn.Module):
         return self.prices.shape[0]
 
     @property
+    def feature_names(self) -> list[str] | None:
+        """The columns' names, if it was fitted on a DataFrame. Later frames are matched by them."""
+        return json.loads(bytes(self.names.tolist()))
+
+    @property
     def n_runs(self) -> int:
         return self.cost.shape[0]
 
@@ -52,13 +61,19 @@ class Predictor(nn.Module):
     def extra_repr(self) -> str:
         return f"n_features={self.n_features}, n_runs={self.n_runs}"
 
-    def _start(self, listed: PriceList, n_runs: int) -> None:
+    def _start(self, listed: PriceList, n_runs: int, names: list[str] | None) -> None:
         cost = listed.prices.new_zeros(n_runs)
-        self._hold(listed._asdict() | {"attributes_read": cost.long(), "cost": cost})
+        text = cost.new_tensor(list(json.dumps(names).encode()), dtype=torch.uint8)
+        self._hold(listed._asdict() | {"attributes_read": cost.long(), "cost": cost, "names": text})
 
     def _hold(self, tensors: Mapping[str, Tensor]) -> None:
         for name, tensor in tensors.items():
             self.register_buffer(name, tensor.contiguous())
+
+    def _tensor(self, x: Any, name: str = "x") -> Tensor:
+        if inputs.column_names(x):
+            x = inputs.in_order(x, self.feature_names)
+        return inputs.as_tensor(x, name)
 
     def _price_list(self) -> PriceList:
         return PriceList(self.prices, self.fees, self.members, self.is_free)
@@ -114,20 +129,21 @@ class Predictor(nn.Module):
         cls, state: Mapping[str, Tensor], fixed: dict[str, int], device: torch.device
     ) -> dict[str, Tensor]:
         """Return a copy of a whole state of this class. Other axes than ``fixed`` are its own."""
-        if (version := int(state.get("format_version", STATE_FORMAT))) > STATE_FORMAT:
-            raise UsageError(
+        version = int(state.get("format_version", STATE_FORMAT))
+        if version > STATE_FORMAT and "members" in state:  # learners number their formats apart
+            raise StateError(
                 f"this state has format {version}, from a newer torchbudget; "
                 f"this release reads formats up to {STATE_FORMAT}. Upgrade torchbudget."
             )
         if unlike := sorted((state.keys() - {"format_version"}) ^ cls._layout.keys()):
-            raise RuntimeError(f"this is not a state of {cls.__name__}: they differ in {unlike}.")
+            raise StateError(f"this is not a state of {cls.__name__}: they differ in {unlike}.")
         sizes = dict(fixed)
         for name, layout in cls._layout.items():
             shape, axes = list(state[name].shape), layout.split()
             needed = [sizes.setdefault(axis, n) for axis, n in zip(axes, shape, strict=False)]
             if len(axes) != len(shape) or needed != shape:
                 wanted = ", ".join(f"{sizes.get(axis, 'any')} {axis}" for axis in axes)
-                raise RuntimeError(
+                raise StateError(
                     f"size mismatch for {name}: the state has {shape}, and this {cls.__name__} "
                     f"needs [{wanted}]."
                 )

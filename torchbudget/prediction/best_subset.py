@@ -18,10 +18,12 @@ class BestSubset(LinearPredictor):
 
     Args:
         model: A learner, a ``OneVsRest``, an ``nn.Linear`` or a scikit-learn linear model.
-        x: Fully read rows, [rows, features]. They need no targets.
+        x: Fully read rows, [rows, features]. They need no targets. An ``AdaptiveMoments``
+            needs none: its own moments then stand for them.
         k: The most attributes to pay for: one value, or one a run.
         y: Targets or classes [rows] to refit to. Default: the model's own outputs on ``x``.
-        prices: The price of each column. Default: 1 each.
+        prices: The price of each column. Default: 1 each; or, with a budget or with no ``x``,
+            an ``AdaptiveMoments``' own, as for the next two.
         panels: (columns, fee) pairs. A fee is paid once if any of its columns is read.
         free: Columns that cost nothing and are not counted.
         budget: The most that one example may cost: one value, or one a run.
@@ -35,7 +37,7 @@ class BestSubset(LinearPredictor):
     def __init__(
         self,
         model: Any,
-        x: Any,
+        x: Any = None,
         k: PerRun = None,
         y: Any = None,
         *,

@@ -56,6 +56,8 @@ class EarlyExit(LinearPredictor):
         budget: PerRun = None,
     ) -> None:
         super().__init__()
+        if x is None:
+            raise UsageError("EarlyExit needs fully read rows x, to keep its tolerance on.")
         _check_classes(model, y)
         priced = prices, panels, free
         plans = self._plan(model, x, y, priced, k=k, budget=budget, tolerance=tolerance)

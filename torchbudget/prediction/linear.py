@@ -8,11 +8,13 @@ from torch import Tensor
 
 from torchbudget import inputs, memory
 from torchbudget.attributes.prices import MONEY, PriceList, price_list
+from torchbudget.errors import UsageError
 from torchbudget.learner import PaidValueError
 from torchbudget.prediction import selection
 from torchbudget.prediction.base import SHARED_LAYOUT, Fetch, Predictor
-from torchbudget.prediction.models import linear_parts
-from torchbudget.prediction.sample import Sample, summarise
+from torchbudget.prediction.models import linear_parts, names_in, prices_for
+from torchbudget.prediction.sample import Sample, from_own_moments, summarise
+from torchbudget.saving import StateError
 from torchbudget.settings import CAP, COUNT, NO_CAP, Domain, PerRun, broadcast
 
 _DOMAINS = {
@@ -50,18 +52,18 @@ class LinearPredictor(Predictor):
 
     def forward(self, x: Any) -> Tensor:
         """Return the predictions, [rows, runs] or [rows, runs, classes], and count their reads."""
-        x = inputs.as_tensor(x, "x")
+        x = self._tensor(x)
         prediction, stage = self._predict(self._values(x))
         self._count(_at(self.paid, stage), _at(self.bills, stage))
         return prediction.squeeze(-1).to(torch.promote_types(x.dtype, torch.float32))
 
     def reads(self, x: Any) -> Tensor:
         """Return how many cells of each row each run pays for, without counting them."""
-        return _at(self.paid, self._predict(self._values(inputs.as_tensor(x, "x")))[1])
+        return _at(self.paid, self._predict(self._values(self._tensor(x)))[1])
 
     def costs(self, x: Any) -> Tensor:
         """Return what each row costs each run, without counting it."""
-        return _at(self.bills, self._predict(self._values(inputs.as_tensor(x, "x")))[1])
+        return _at(self.bills, self._predict(self._values(self._tensor(x)))[1])
 
     def predict_by_fetching(self, fetch: Fetch, rows: Iterable[int]) -> Tensor:
         """Return [rows] or [rows, classes], buying each cell through ``fetch(row, columns)``."""
@@ -103,14 +105,20 @@ class LinearPredictor(Predictor):
         linear = linear_parts(model)
         n_models, n_outputs, d = linear.weight.shape
         per_run = broadcast({"the model's runs": range(n_models), **settings}, _DOMAINS)
-        listed, k = price_list(d, *priced).to(linear.weight.device), per_run["k"]
-        self._start(listed, len(k))
+        if x is None and y is not None:
+            raise UsageError("y holds the targets of the rows x, but no x is given.")
+        lender = model if x is None or settings["budget"] is not None else None
+        listed, k = prices_for(lender, d, priced).to(linear.weight.device), per_run["k"]
+        self._start(listed, len(k), names_in(model) or inputs.column_names(x))
         memory.require(
             8 * n_outputs * int(k.clamp(max=d).square().sum()),
             self.device,
             f"{len(k):,} runs' fits",
         )
-        samples, plans = summarise(model, linear, x, y), []
+        samples = (
+            from_own_moments(model) if x is None else summarise(model, linear, self._tensor(x), y)
+        )
+        plans = []
         for values in zip(*(values.tolist() for values in per_run.values()), strict=True):
             own = dict(zip(per_run, values, strict=True))
             sample = samples[own["the model's runs"]]
@@ -140,11 +148,12 @@ class LinearPredictor(Predictor):
             return state
         columns, reads = state["columns"].to(self.device), state["attributes_read"]
         if (last := int(columns.max())) >= self.n_features:
-            raise RuntimeError(f"this state reads column {last} of {self.n_features} features.")
+            raise StateError(f"this state reads column {last} of {self.n_features} features.")
         listed = price_list(self.n_features).to(self.device)
         paid, bills = _running_totals(listed, columns)
         exact = {name: v.double() if v.is_floating_point() else v for name, v in state.items()}
-        return exact | listed._asdict() | {"cost": reads.double(), "paid": paid, "bills": bills}
+        added = {"names": self.names, "cost": reads.double(), "paid": paid, "bills": bills}
+        return exact | listed._asdict() | added
 
 
 def _running_totals(listed: PriceList, columns: Tensor) -> tuple[Tensor, Tensor]:

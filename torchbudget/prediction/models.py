@@ -7,6 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from torchbudget import inputs
+from torchbudget.attributes.adaptive_moments import AdaptiveMoments
+from torchbudget.attributes.prices import PriceList, price_list
+from torchbudget.engines.moments.solvers.covariance import Gaussian
 from torchbudget.errors import UsageError
 from torchbudget.learner import Learner
 
@@ -41,6 +44,40 @@ def linear_parts(model: Any) -> Linear:
     n_runs = getattr(model, "n_runs", len(weight) if weight.dim() > 2 else 1)
     weight = weight.reshape(n_runs, -1, weight.shape[-1])
     return Linear(weight, bias.flatten().expand(weight.shape[:2].numel()).view(n_runs, -1))
+
+
+def names_in(model: Any) -> list[str] | None:
+    """Return the names of the columns that a model learnt from, if it knows them."""
+    if hasattr(model, "feature_names_in_"):
+        return list(model.feature_names_in_)
+    return getattr(learner_in(model), "feature_names", None)
+
+
+def own_moments(model: Any) -> Gaussian:
+    """Return what an AdaptiveMoments has learnt of its columns, to stand for fully read rows."""
+    learner = learner_in(model)
+    if not isinstance(learner, AdaptiveMoments):
+        name = type(learner or model).__name__
+        raise UsageError(f"only an AdaptiveMoments can do without fully read rows, not {name}.")
+    states = zip(learner.examples_seen.tolist(), learner.status, strict=True)
+    for run, (seen, status) in enumerate(states):
+        if seen < 2 or status != "ok":
+            fault = f"has seen {seen} examples" if status == "ok" else f"has {status}"
+            raise UsageError(f"run {run} of the learner {fault}, so it has no moments to go by.")
+    return learner._gaussian()
+
+
+def prices_for(model: Any, n_features: int, given: tuple[Any, Any, Any]) -> PriceList:
+    """Return the given prices, panels and free columns; for any left out, the learner's own."""
+    learner = learner_in(model)
+    if not isinstance(learner, AdaptiveMoments):
+        return price_list(n_features, *given)
+    own = learner._price_list().to("cpu")
+    panels = [(row.nonzero()[:, 0], fee) for row, fee in zip(own.members, own.fees, strict=True)]
+    defaults = own.prices, panels, own.is_free.nonzero()[:, 0]
+    return price_list(
+        n_features, *(d if g is None else g for g, d in zip(given, defaults, strict=True))
+    )
 
 
 def class_numbers(model: Any, y: Any, n_classes: int) -> Tensor:

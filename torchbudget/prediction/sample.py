@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchbudget import inputs, memory
 from torchbudget.errors import UsageError
-from torchbudget.prediction.models import Linear, class_numbers, finite
+from torchbudget.prediction.models import Linear, class_numbers, finite, own_moments
 
 
 class Sample(NamedTuple):
@@ -17,7 +17,7 @@ class Sample(NamedTuple):
     columns: Tensor  # [columns]: their numbers in the table
     mean: Tensor  # [columns]
     per_unit: Tensor  # [columns]: z = (x − mean)·per_unit
-    z: Tensor  # [rows, columns]
+    z: Tensor  # [rows, columns], with no rows where the moments are a learner's own
     correlation: Tensor  # [columns, columns]
     target_mean: Tensor  # [outputs]
     target_variance: float  # summed over the outputs
@@ -25,10 +25,10 @@ class Sample(NamedTuple):
     is_one_hot: bool  # whether the targets mark classes
 
 
-def summarise(model: Any, linear: Linear, x: Any, y: Any) -> list[Sample]:
+def summarise(model: Any, linear: Linear, x: Tensor, y: Any) -> list[Sample]:
     """Take the moments of x with y, or where there is no y, with each run's outputs."""
     n_runs, n_outputs, d = linear.weight.shape
-    x, device = inputs.as_tensor(x, "x"), linear.weight.device
+    device = linear.weight.device
     inputs.check_width(x, d)
     if x.dim() != 2 or len(x) < 2:
         raise UsageError(f"x must be [rows, features] with 2 rows or more, not {list(x.shape)}.")
@@ -48,6 +48,20 @@ def summarise(model: Any, linear: Linear, x: Any, y: Any) -> list[Sample]:
     shared = torch.arange(d, device=device), mean, per_unit, z, z.T @ z / len(z)
     own = zip(target_mean, variance.tolist(), targets.mT @ z / len(z), strict=True)
     return [Sample(*shared, *moments, is_one_hot) for moments in own]
+
+
+def from_own_moments(model: Any) -> list[Sample]:
+    samples = []
+    for columns, mean, loading, residual, target_mean, spread in zip(
+        *own_moments(model), strict=True
+    ):
+        covariance = spread @ loading
+        total = residual + loading.T @ covariance
+        per_unit = total.diagonal().rsqrt()
+        shared = columns, mean, per_unit, total[:0], total * per_unit * per_unit[:, None]
+        own = target_mean, float(spread.trace()), covariance * per_unit
+        samples.append(Sample(*shared, *own, is_one_hot=len(spread) > 1))
+    return samples
 
 
 def _targets(model: Any, y: Any, n_rows: int, n_outputs: int, is_one_hot: bool) -> Tensor:

@@ -10,13 +10,14 @@ import torch
 from torch import Tensor
 
 from torchbudget import inputs
-from torchbudget.attributes.prices import MONEY, column_mask, price_list
+from torchbudget.attributes.prices import MONEY, column_mask
 from torchbudget.errors import UsageError
 from torchbudget.learner import PaidValueError
 from torchbudget.prediction.acquirer import sources
 from torchbudget.prediction.acquirer.belief import Belief
 from torchbudget.prediction.acquirer.walk import Limits, Read, Visit, walk
 from torchbudget.prediction.base import SHARED_LAYOUT, Fetch, Predictor
+from torchbudget.prediction.models import names_in, prices_for
 from torchbudget.settings import CAP, COUNT, Domain, PerRun, broadcast
 
 _DOMAINS = {
@@ -50,7 +51,8 @@ class Acquirer(Predictor):
             ``AdaptiveMoments``, alone or in a ``OneVsRest``, whose moments then stand for them.
         y: Their class numbers [rows], from 0; or ±1, which become classes 0 and 1.
         k: The most attributes to pay for: one value, or one a run.
-        prices: The price of each column. Default: 1 each.
+        prices: The price of each column. Default: 1 each. A learner lends its own, and its
+            panels and free columns too.
         panels: (columns, fee) pairs. A fee is paid once if any of its columns is read.
         free: Columns that are read first, cost nothing and are not counted.
         budget: The most that one example may cost: one value, or one a run.
@@ -82,8 +84,9 @@ class Acquirer(Predictor):
         settings = {"k": k, "budget": budget, "confidence": confidence}
         per_run = broadcast({"the model's runs": range(source.n_models), **settings}, _DOMAINS)
         per_run["model"] = per_run.pop("the model's runs")
-        listed = price_list(source.n_features, prices, panels, free)
-        self._start(listed.to(source.device), len(per_run["k"]))
+        listed = prices_for(x, source.n_features, (prices, panels, free))
+        names = inputs.column_names(x) or names_in(x)
+        self._start(listed.to(source.device), len(per_run["k"]), names)
         self._hold({name: values.to(source.device) for name, values in per_run.items()})
         with torch.autocast(self.device.type, enabled=False):
             self._hold(source.fit())
@@ -111,18 +114,18 @@ class Acquirer(Predictor):
             bought: The cells that were paid for before, as a mask or as columns of every row.
                 They count toward ``k`` and ``budget``, but are not charged again.
         """
-        x = inputs.as_tensor(x, "x")
+        x = self._tensor(x)
         probabilities, reads, costs = self._predict(x, bought)
         self._count(reads, costs)
         return probabilities.to(torch.promote_types(x.dtype, torch.float32))
 
     def reads(self, x: Any, bought: Any = None) -> Tensor:
         """Return how many cells of each row each run pays for, without counting them."""
-        return self._predict(inputs.as_tensor(x, "x"), bought)[1]
+        return self._predict(self._tensor(x), bought)[1]
 
     def costs(self, x: Any, bought: Any = None) -> Tensor:
         """Return what each row costs each run, without counting it."""
-        return self._predict(inputs.as_tensor(x, "x"), bought)[2]
+        return self._predict(self._tensor(x), bought)[2]
 
     def ask(self, row: Any, empty: Iterable[int] = ()) -> list[int]:
         """Return the columns to get next, or ``[]``. The row has NaN for what is not bought.
@@ -224,7 +227,7 @@ class Acquirer(Predictor):
 
     def _one_row(self, row: Any, what: str) -> Tensor:
         self._require_one_run(what)
-        values = inputs.as_tensor(row, "the row").detach().to(self.device).to_dense().double()
+        values = self._tensor(row, "the row").detach().to(self.device).to_dense().double()
         if values.shape not in ((self.n_features,), (1, self.n_features)):
             raise UsageError(
                 f"{what} takes one row of {self.n_features} features, not {list(values.shape)}."
@@ -232,7 +235,7 @@ class Acquirer(Predictor):
         return values.reshape(1, -1)
 
     def _mask(self, bought: Any, x: Tensor) -> Tensor:
-        mask = inputs.as_tensor([] if bought is None else bought, "bought")
+        mask = self._tensor([] if bought is None else bought, "bought")
         if mask.dtype != torch.bool:
             mask = column_mask("bought", mask, self.n_features)
         if mask.shape not in (x.shape, x.shape[-1:]):

@@ -4,15 +4,16 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from torchbudget import inputs, memory
 from torchbudget.errors import UsageError
 from torchbudget.prediction.acquirer import fitting
-from torchbudget.prediction.acquirer.belief import Belief, Model
+from torchbudget.prediction.acquirer.belief import DEPTHS, Belief, Model
 from torchbudget.prediction.acquirer.gaussian import Gaussian, Moments
 from torchbudget.prediction.acquirer.weighted_rows import Rows, Smoothing, WeightedRows
 from torchbudget.prediction.base import Layout
+from torchbudget.prediction.models import own_moments
 
 MAX_CLASSES = 1000
 LARGEST_VALUE = 1e100
@@ -45,6 +46,42 @@ class Source(NamedTuple):
 
 
 def source_of(x: Any, y: Any) -> Source:
+    return _from_learner(x, y) if isinstance(x, nn.Module) else _from_rows(x, y)
+
+
+def _from_learner(model: Any, y: Any) -> Source:
+    if y is not None:
+        raise UsageError("an Acquirer that is built from a learner takes no y. Give k by its name.")
+    runs = []
+    for columns, mean, loading, residual, target_mean, spread in zip(
+        *own_moments(model), strict=True
+    ):
+        targets, shares = _class_targets(target_mean, spread)
+        limits = mean.new_tensor([[-LARGEST_VALUE], [LARGEST_VALUE]]).expand(2, len(mean))
+        runs.append(
+            Moments(columns, shares, mean + (targets - target_mean) @ loading, residual, limits)
+        )
+    powers, d = shares.new_ones(len(DEPTHS)), model.n_features
+    state = _state(None, Smoothing(0, 0), runs, powers, d, len(shares))
+    return Source(len(runs), d, powers.device, lambda: state)
+
+
+def _class_targets(mean: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the target that marks each class, [classes, targets], and the classes' shares."""
+    if len(mean) > 1:
+        return torch.eye(len(mean), dtype=mean.dtype, device=mean.device), mean.clamp_min(0)
+    for low in (-1, 0):
+        # Targets that are all low or 1 have the most variance that their mean allows.
+        if abs(float(spread - (mean - low) * (1 - mean))) < 1e-6:
+            share = ((mean - low) / (1 - low)).clamp(0, 1)
+            return mean.new_tensor([[low], [1]]), torch.cat([1 - share, share])
+    raise UsageError(
+        "an Acquirer predicts classes, but this learner's targets were neither ±1 nor 0 and 1. "
+        "For several classes wrap it in OneVsRest; for regression use BestSubset."
+    )
+
+
+def _from_rows(x: Any, y: Any) -> Source:
     x = inputs.as_tensor(x, "x").detach()
     if x.dim() != 2 or len(x) < 2 or x.shape[1] < 1:
         raise UsageError(f"x must be [rows, features] with 2 rows or more, not {list(x.shape)}.")
