@@ -68,9 +68,7 @@ def in_order(x: Any, known: list[str] | None) -> Any:
     """Return x with its columns matched by name, where it has names and some are known."""
     if known is None or (names := column_names(x)) is None or names == known:
         return x
-    missing, unknown = (
-        list(Counter(a) - Counter(b)) for a, b in ((known, names), (names, known))
-    )
+    missing, unknown = (list(Counter(a) - Counter(b)) for a, b in ((known, names), (names, known)))
     if missing or unknown or len(set(names)) < len(names):
         faults = [f"lacks {missing[:5]}"] * bool(missing) + [f"has {unknown[:5]}"] * bool(unknown)
         raise UsageError(

@@ -111,7 +111,9 @@ def _drop_namesakes(wanted: str, folder: Path | None) -> None:
     for top in {name.partition(".")[0] for name in (wanted, *_SOURCES)} & sys.modules.keys():
         own = PathFinder.find_spec(top, [str(folder)]) if folder and top != "__main__" else None
         file = _file(sys.modules[top])
-        if not (own and own.origin) or (file and Path(file).resolve() == Path(own.origin).resolve()):
+        if not (own and own.origin) or (
+            file and Path(file).resolve() == Path(own.origin).resolve()
+        ):
             continue
         if not is_users(file):
             raise UserCodeError(f"{own.origin} has the name of an installed module. Rename it.")

@@ -62,6 +62,7 @@ CASES = [Case(name) for name in CLASSES] + [
     Case("dgs", {"kernel": "rbf"}),
     Case("ssmd", {"rate": 0.3}),
     Case("two-phase-aerr", {"n_examples": None, "k": 3}),
+    Case("adaptive-moments", n_classes=3),
     Case("ss", n_classes=3),
     Case("sole", {"kernel": "rbf"}, n_classes=3),
     Case("paa", n_classes=3),

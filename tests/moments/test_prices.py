@@ -63,7 +63,7 @@ def test_reads_favour_what_is_cheap_for_what_it_tells():
 def test_draws_follow_the_weights_among_what_the_money_left_can_buy():
     prices, n_runs = [4, 1, 9, 2], 500
     learner = tb.AdaptiveMoments(4, k=2, prices=prices, budget=10, seed=range(n_runs))
-    weight = learner.tickets[0].diff()[torch.tensor(prices).argsort().argsort()].tolist()
+    weight = learner.lots[0].diff()[torch.tensor(prices).argsort().argsort()].tolist()
     columns = learner.learn(X[:16, :4], Y[:16], trace=True).columns.flatten(0, 1).tolist()
     pairs = [(i, j) for i, j in itertools.permutations(range(4), 2) if prices[i] + prices[j] <= 10]
     chances = [

@@ -1,58 +1,55 @@
 """AdaptiveMoments, this library's own learner."""
 
-from collections.abc import Callable, Sequence
-from typing import Unpack
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, Unpack
 
 import torch
 from torch import Tensor
 
+from torchbudget import inputs, saving
+from torchbudget.attributes import overlap
 from torchbudget.attributes.base import AttributeOptions, AttributeTrace
-from torchbudget.attributes.prices import MONEY, PriceList, check_prices, price_list, rounding_slack
-from torchbudget.attributes.solved import SolvedLearner
+from torchbudget.attributes.purchases import Panels
 from torchbudget.engines.block import Block
-from torchbudget.engines.moments import formulas, parts, planning
-from torchbudget.engines.moments.solvers import adaptive
+from torchbudget.engines.moments import adding, parts, planning, reference
+from torchbudget.engines.moments.solvers import adaptive, cells_a_batch, classes
 from torchbudget.engines.moments.solvers.columns import Sums
 from torchbudget.engines.moments.solvers.covariance import Gaussian
-from torchbudget.inputs import quick_view
-from torchbudget.settings import STREAM_LENGTH, Domain, PerRun, SettingError
+from torchbudget.settings import Domain, PerRun
 
 # Up to this width every pair of columns is tracked; beyond it, the pairs of the most read.
 ALL_TRACKED_UP_TO = 512
-TRACKED_WHEN_WIDER = 128
+TRACKED_WHEN_WIDER, TRACKED_FOR_CLASSES = 128, 256
 
 _AT_LEAST_ONE = Domain("must be a whole number, 1 or more.", lambda v: v >= 1, whole=True)
 
 
-class AdaptiveMoments(SolvedLearner, version=2):
+class AdaptiveMoments(overlap.OverlappingLearner, version=2):
     """Least squares from moments of the reads, which go where they tell most for their price.
 
     It needs no tuning, centring or scaling. Each column is regressed on y, and the correlation of
     the residuals comes from columns read together. Shrinkage vanishes as the counts grow.
 
     Args:
-        k: Distinct reads of each example. Above ``n_features`` it reads them all.
+        k: Distinct paid reads of each example. None buys as many as ``budget`` allows.
         n_examples: The stream's length, to plan the phases by. Without it, they double.
         prices: The price of each column, the same for all runs. Default: 1 each.
         budget: The most that one example may cost. It buys at most k reads.
         max_cost: A cap on a run's total ``cost``, which acts as ``max_attributes`` does.
         n_tracked: How many columns' correlations to keep, at 40·n_tracked² bytes a run.
-            Default: all of up to 512 columns, or else 128.
+            Default: all of up to 512 columns, or else 128 (256 under OneVsRest).
+        panels: (columns, fee) pairs. An example pays a fee once, if it reads any of those columns.
+        free: Columns that are always read, and count neither as reads nor as cost.
+        empty: For a paid NaN, "raise" stops before that example; "skip" charges it and goes on.
     """
 
-    _domains = {"k": _AT_LEAST_ONE, "n_examples": STREAM_LENGTH, "budget": MONEY, "max_cost": MONEY}
-    _budgets = ("prices", "budget", "max_cost")
-    _lists = ("prices",)
     _solver = "adaptive:solve"
     _solver_reads = Sums._fields[1:]
 
-    k: Tensor
-    n_examples: Tensor
-    budget: Tensor
-    max_cost: Tensor
-    prices: Tensor  # [features]
-    cost: Tensor  # [runs]: the money spent so far
     phase_end: Tensor
+    extra_targets: Tensor
+    pair_sums: Tensor
 
     def __init__(
         self,
@@ -63,44 +60,92 @@ class AdaptiveMoments(SolvedLearner, version=2):
         budget: PerRun = None,
         max_cost: PerRun = None,
         n_tracked: int | None = None,
+        *,
+        panels: Panels | None = None,
+        free: Sequence[int] | None = None,
+        empty: Literal["raise", "skip"] = "raise",
         **options: Unpack[AttributeOptions],
     ) -> None:
         settings = {"k": k, "n_examples": n_examples, "budget": budget, "max_cost": max_cost}
-        super().__init__(n_features, settings, **options)
+        super().__init__(n_features, settings, (prices, panels, free, empty), **options)
         d = self.n_features
-        self.register_buffer("prices", check_prices(prices, d).to(self.device))
-        if (least := float(self.budget.min())) < (cheapest := float(self.prices.min())):
-            raise SettingError("budget", least, f"buys nothing: the lowest price is {cheapest:g}.")
-        if n_tracked is None:
-            n_tracked = d if d <= ALL_TRACKED_UP_TO else TRACKED_WHEN_WIDER
-        n_slots = min(int(_AT_LEAST_ONE.check("n_tracked", n_tracked)), d)
-        self._add_state("cost")
-        self._add_state("phase_end", dtype=torch.int64)
-        self._add_state("tickets", d + 1, dtype=torch.int64)
+        if n_tracked is not None:
+            n_tracked = min(int(_AT_LEAST_ONE.check("n_tracked", n_tracked)), d)
+        self._options |= {"n_tracked": n_tracked, "n_classes": 0}
+        self._pending = {}
+        for name in ("extra_targets", "phase_end"):
+            self._add_state(name, dtype=torch.int64)
+        self._add_state("lots", d + 1, dtype=torch.int64)
         self._add_state("slot", d, dtype=torch.int64)
         self._add_state("target_sums", parts.TARGET_SUMS)
         self._add_state("landmarks", d, parts.LANDMARKS)
         self._add_state("column_sums", d, parts.COLUMN_SUMS)
+        self._add_pairs(TRACKED_WHEN_WIDER)
+
+    def teach(self, x: Any, y: Any, *, order: Any = None, stream: Any = None) -> None:
+        """Learn from past records, with NaN for a gap. They are not charged or counted as seen."""
+        self._checked_call(self._teach, x, y, order, stream, False)
+
+    def set_budget(self, **budgets: PerRun) -> None:
+        with self._turn, self._own_mode():
+            before = self.budget.clone()
+            super().set_budget(**budgets)
+            # The plan gives next to no reads to a column that was too dear.
+            is_stale = (self.budget > before) & (self.examples_seen > 0)
+            self.phase_end.copy_(self.examples_seen.where(is_stale, self.phase_end))
+
+    def _add_pairs(self, tracked_when_wider: int) -> None:
+        d = self.n_features
+        n_slots = self._options["n_tracked"] or (
+            d if d <= ALL_TRACKED_UP_TO else tracked_when_wider
+        )
         self._add_state("pair_sums", n_slots * (n_slots - 1) // 2, parts.PAIR_SUMS)
-        planning.start(*self._engine_arguments())
+        with self._own_mode():
+            planning.start(self._settings(), self._gather(parts.State))
+
+    def _add_heads(self, n_classes: int) -> None:
+        """Become a classifier, as OneVsRest asks of a learner that has learnt nothing."""
+        self._options["n_classes"] = n_classes
+        self._add_pairs(TRACKED_FOR_CLASSES)
+        self._add_state("class_counts", n_classes)
+        self._add_state("class_column_sums", self.n_features, n_classes, 2)
+        self._add_state("class_pair_sums", self.pair_sums.shape[1], n_classes, 3)
+        self._solver, self._solver_reads = (
+            "classes:solve",
+            self._solver_reads + parts.ClassSums._fields,
+        )
+        self._add_solution(n_classes)
+        self._prepared.clear()
+
+    @property
+    def _n_classes(self) -> int:
+        return self._options["n_classes"]
+
+    def _class_sums(self) -> parts.ClassSums | None:
+        return self._gather(parts.ClassSums) if self._n_classes else None
+
+    def _gaussian(self) -> Gaussian:
+        """Return the joint law of the tracked columns and the target, as the reads show it."""
+        with self._turn:
+            sums = *self._gather(Sums), *(self._class_sums() or ())
+            return (classes if self._n_classes else adaptive).gaussian(*sums)
 
     def _advance(self, block: Block, fault: Tensor, trace: bool) -> AttributeTrace | None:
-        settings, state = self._engine_arguments()
+        settings = self._settings()
         record = self._record(settings, fault, block.n_steps if trace else 0)
         if block.y.numel() and block.n_steps:
-            parts.ENGINE(self.backend, block, settings, state, record, parts.Variant(peek=0))
+            self._engine(block, settings, record, peek=False, once=True)()
         if not trace:
             return None
         return AttributeTrace(block.y.new_full(record.columns.shape[:2], torch.nan), record.columns)
 
     def _bind_row(self, block: Block) -> tuple[Callable[[], Sequence[int]], Callable[[], None]]:
-        settings, state = self._engine_arguments()
+        settings = self._settings()
         record = self._record(settings, self.seed.new_full((1, 2), -1), 1)
         peek, learn = (
-            parts.ENGINE.bind(self.backend, block, settings, state, record, parts.Variant(peeks))
-            for peeks in (1, 0)
+            self._engine(block, settings, record, peeks, once=False) for peeks in (True, False)
         )
-        columns = quick_view(record.columns[0, 0])
+        columns = inputs.quick_view(record.columns[0, 0])
 
         def wanted() -> Sequence[int]:
             columns[:] = -1
@@ -109,33 +154,102 @@ class AdaptiveMoments(SolvedLearner, version=2):
 
         return wanted, learn
 
-    def _gaussian(self) -> Gaussian:
-        """Return the joint law of the tracked columns and the target, as the reads show it."""
-        return adaptive.gaussian(*self._gather(Sums))
-
-    def _price_list(self) -> PriceList:
-        return price_list(self.n_features, self.prices).to(self.device)
-
-    def _engine_arguments(self) -> tuple[parts.Settings, parts.State]:
-        sorted_prices, by_price = self.prices.sort(stable=True)
-        # For a given sum of money, errors of 1/reads add up to least when reads follow 1/√price.
-        # A column of price 0 still takes one of the k reads.
-        thrift = (formulas.ratio(sorted_prices, sorted_prices.mean()) + 0.01).rsqrt()
-        settings = self._gather(
-            parts.Settings,
-            reads=self.k.clamp(max=self.n_features),
-            budget_slack=rounding_slack(self.prices, self.budget),
-            cost_slack=rounding_slack(self.prices, self.max_cost),
-            by_price=by_price,
-            sorted_prices=sorted_prices,
-            thrift=thrift,
-        )
-        return settings, self._gather(parts.State)
+    def _engine(
+        self, block: Block, settings: parts.Settings, record: parts.Record, peek: bool, once: bool
+    ) -> Callable[[], None]:
+        """Return the call of the engine, to be made ``once`` or row after row."""
+        call = block, settings, self._gather(parts.State), record, parts.Variant(int(peek))
+        terms, class_sums = self._terms(settings.by_price), self._class_sums()
+        if terms or class_sums:
+            return functools.partial(reference.advance, *call, terms, class_sums)
+        if once:
+            return functools.partial(parts.ENGINE, self.backend, *call)
+        return parts.ENGINE.bind(self.backend, *call)
 
     def _record(self, settings: parts.Settings, fault: Tensor, n_steps: int) -> parts.Record:
-        columns = self.k.new_full((self.n_runs, n_steps, int(settings.reads.max())), -1)
-        return parts.Record(fault, columns)
+        width = int(settings.reads.max()) + len(self._options["free"])
+        return parts.Record(fault, self.k.new_full((self.n_runs, n_steps, width), -1))
 
-    def _select_buffers(self, buffers: dict[str, Tensor], runs: Tensor) -> dict[str, Tensor]:
-        per_run = {name: value for name, value in buffers.items() if name != "prices"}
-        return super()._select_buffers(per_run, runs)
+    def _step_seconds(self, block: Block) -> float:
+        k = float(self._settings().reads.double().square().mean().sqrt()) + len(
+            self._options["free"]
+        )
+        seconds = 5e-8 * (k + 2) + 1e-8 * min(k, parts.count_slots(self.pair_sums)) ** 2
+        is_plain = self.backend == "reference" or self._n_classes or self._has_terms
+        return seconds * (20 if is_plain else 1)
+
+    def _teach(self, block: Block, fault: Tensor, trace: bool) -> None:
+        overlap.check_size(block.x, "x")
+        overlap.check_size(block.y, "y")
+        every_column = torch.arange(self.n_features, device=self.device)
+        cells = self.n_runs * (self.n_features + self.pair_sums.shape[1])
+        chunks = block.order.split(max(4 * cells_a_batch(self.device) // cells, 1), 1)
+
+        def examples(order: Tensor) -> adding.Examples:
+            rows = order[block.stream]
+            live, x = (rows >= 0) & ~self.diverged[:, None], block.x[rows].double()
+            y, known = block.y[block.target[:, None], rows], live[..., None] & ~x.isnan()
+            return adding.Examples(live, y, known, every_column.expand_as(x), x)
+
+        if block.y.numel() and block.n_steps:
+            self._add_examples(lambda: map(examples, chunks), retrack=True)
+
+    def _add_examples(self, chunks: Callable[[], Iterable[adding.Examples]], retrack: bool) -> None:
+        """Columns go first, so that the pairs summed are those of the columns that then matter."""
+        state, class_sums = self._gather(parts.State), self._class_sums()
+        for examples in chunks():
+            adding.add_columns(state, class_sums, examples)
+            self.extra_targets.add_(examples.live.sum(1))
+        if retrack:
+            planning.retrack(self._settings(), state, class_sums)
+        for examples in chunks():
+            adding.add_pairs(state, class_sums, examples)
+        self._forget_solution()
+
+    def _begin_example(self) -> None:
+        was_due = bool(self.examples_seen >= self.phase_end)
+        self.examples_seen.add_(1)
+        self.extra_targets.sub_(1)
+        # A phase that ends here waits one example, for an answer that may come at once.
+        if was_due:
+            self._renew()
+
+    def _finish_example(self, columns: Tensor, values: Tensor, y: Tensor) -> None:
+        examples = adding.Examples(y.isfinite(), y, ~values.isnan(), columns, values)
+        self._add_examples(lambda: [examples], retrack=False)
+        if self.examples_seen >= self.phase_end:
+            self._renew()
+
+    def _renew(self) -> None:
+        due = torch.ones_like(self.diverged)[:, None]
+        planning.renew(self._settings(), self._gather(parts.State), self._class_sums(), due)
+
+    def _check_targets(self, y: Tensor) -> None:
+        super()._check_targets(y)
+        if n := self._n_classes:
+            strangers = y[y != y.round().clamp(0, n - 1)]
+            if len(strangers):
+                raise ValueError(f"labels must be 0 to {n - 1}, but y holds {strangers[0]:.6g}.")
+
+    def _told_target(self, y: Any) -> float:
+        if self._n_classes:
+            self._check_targets(torch.tensor([float(y)], dtype=torch.float64, device="cpu"))
+        return super()._told_target(y)
+
+    def _migrated(self, state: dict[str, Tensor], version: int) -> dict[str, Tensor]:
+        if "tickets" in state:
+            state = {"lots" if name == "tickets" else name: part for name, part in state.items()}
+            state["extra_targets"] = torch.zeros_like(self.extra_targets)
+            state |= overlap.to_tensors({})
+        return state
+
+    def _check_state(self, state: dict[str, Tensor]) -> None:
+        super()._check_state(state)
+        overlap.check(state, self.n_features, self._n_classes)
+        saving.check_range(state, "lots", 0, 2**31 - 1)
+        if state["lots"][:, 0].any() or (state["lots"].diff() < 1).any():
+            raise saving.StateError("this state is damaged: lots does not rise from 0.")
+        places = torch.arange(self.n_features, device=state["slot"].device)
+        places = (places + parts.count_slots(self.pair_sums) - self.n_features).clamp_min(-1)
+        if (state["slot"].sort().values != places).any():
+            raise saving.StateError("this state is damaged: slot does not fill the table of pairs.")

@@ -73,9 +73,7 @@ class AttributeBuyer(Learner):
         with self._turn:
             stepper = self._stepper()
             inputs.write_row(stepper.x, self._told_row(self._wanted(stepper), values))
-            if not math.isfinite(y := float(y)):
-                raise ValueError(f"the target must be finite, but is {y}; nothing was learnt.")
-            stepper.y[0] = y
+            stepper.y[0] = self._told_target(y)
             with Uninterrupted():
                 self._state_changed()
                 stepper.step()
@@ -91,7 +89,7 @@ class AttributeBuyer(Learner):
         targets = inputs.as_tensor(y, "y")
         if targets.dim() != 1:
             raise ValueError(f"y must be [rows], but is {list(targets.shape)}.")
-        _check_targets(targets)
+        self._check_targets(targets)
         by_row = targets.tolist()
         for row in range(len(by_row)) if rows is None else map(int, rows):
             target, columns = by_row[row], self.ask()
@@ -108,18 +106,35 @@ class AttributeBuyer(Learner):
             raise ValueError(
                 "this learner wants no more values: its budget is spent or it diverged."
             )
+        if isinstance(values, list | tuple):
+            values = [math.nan if value is None else value for value in values]
         values = inputs.as_array(values, "values")
         if values.shape != (len(columns),):
             raise ValueError(
                 f"expected {len(columns)} values, for columns {columns}, "
                 f"but got shape {list(values.shape)}."
             )
-        if not np.isfinite(values).all():
-            column = columns[np.isfinite(values).argmin()]
+        is_usable = ~np.isinf(values) if self._skips_empty else np.isfinite(values)
+        if not is_usable.all():
+            column = columns[is_usable.argmin()]
             raise PaidValueError(f"the value of column {column} is not finite; nothing was learnt.")
         row = np.zeros(self.n_features)
         row[columns] = values
         return row
+
+    def _told_target(self, y: Any) -> float:
+        if not math.isfinite(y := float(y)):
+            raise ValueError(f"the target must be finite, but is {y}; nothing was learnt.")
+        return y
+
+    def _check_targets(self, y: Tensor) -> None:
+        if not y.isfinite().all():
+            place = (~y.isfinite()).nonzero()[0].tolist()
+            raise ValueError(f"targets must be finite, but row {place[-1]} has {y[*place].item()}.")
+
+    @property
+    def _skips_empty(self) -> bool:
+        return False
 
     def _state_changed(self) -> None:
         self._prepared.pop("wanted", None)
@@ -133,7 +148,7 @@ class AttributeBuyer(Learner):
     def _check_block(self, block: Block) -> None:
         if block.is_sparse:
             raise ValueError(f"{type(self).__name__} reads dense rows, but x is sparse.")
-        _check_targets(block.y)
+        self._check_targets(block.y)
 
     def _stepper(self) -> RowStepper:
         if "stepper" not in self._views():
@@ -148,12 +163,3 @@ class AttributeBuyer(Learner):
     def _bind_row(self, block: Block) -> tuple[Callable[[], Sequence[int]], Callable[[], None]]:
         """Return RowStepper's ``wanted`` and ``step`` over a block of one float64 row."""
         raise NotImplementedError
-
-
-AttributeLearner = AttributeBuyer
-
-
-def _check_targets(y: Tensor) -> None:
-    if not y.isfinite().all():
-        place = (~y.isfinite()).nonzero()[0].tolist()
-        raise ValueError(f"targets must be finite, but row {place[-1]} has {y[*place].item()}.")

@@ -53,6 +53,9 @@ class Baseline(GroupedLearner, version=1):
     def _reads(self) -> Tensor:
         return self.k.clamp(max=self.n_features)
 
+    def _group_step_seconds(self) -> float:
+        return 4e-7 + 3e-8 * int(self._reads().max()) ** 2
+
     def _draw_settings(self) -> list[Tensor]:
         return [self.seed, self._reads()]
 

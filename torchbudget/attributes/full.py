@@ -33,9 +33,13 @@ class FullInformationLearner(GroupedLearner):
         if not isinstance(fit_intercept, bool):
             raise SettingError("fit_intercept", fit_intercept, "must be true or false.")
         super().__init__(n_features, settings, **options)
+        self._options["fit_intercept"] = fit_intercept
         self._solver_options = [int(fit_intercept)]
         self._add_sums("scatter", self.n_features + 1, self.n_features + 1)
         self._add_sums("mean", self.n_features + 1)
+
+    def _group_step_seconds(self) -> float:
+        return 2e-9 * self.n_features + 3e-11 * self.n_features**2
 
     def _reads(self) -> Tensor:
         return torch.full_like(self.seed, self.n_features)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Unpack
 import torch
 from torch import Tensor
 
-from torchbudget import memory
+from torchbudget import memory, saving
 from torchbudget.attributes.base import AttributeOptions, AttributeTrace
 from torchbudget.attributes.solved import SolvedLearner
 from torchbudget.engines.block import Block
@@ -37,6 +37,8 @@ class GroupedLearner(SolvedLearner):
     ``_resizable`` names the sums, whose first axis is the group. A group splits when its runs part.
     """
 
+    _least_piece = 1024  # each piece costs a pass over every group's sums
+
     group: Tensor  # [runs], int64
 
     def __init__(
@@ -64,9 +66,25 @@ class GroupedLearner(SolvedLearner):
     def _bind_sums(self) -> RowSums:
         raise NotImplementedError
 
+    def _group_step_seconds(self) -> float:
+        raise NotImplementedError
+
+    def _step_seconds(self, block: Block) -> float:
+        lesson = torch.stack([self.group, block.stream, block.target, *self._draw_settings()])
+        return self._group_step_seconds() * lesson.unique(dim=1).shape[1] / self.n_runs
+
+    def _check_state(self, state: dict[str, Tensor]) -> None:
+        super()._check_state(state)
+        n_groups = len(state[self._resizable[0]])
+        shapes = {name: (n_groups, *getattr(self, name).shape[1:]) for name in self._resizable}
+        saving.check_shapes(state, shapes)
+        if state["group"].unique().tolist() != list(range(n_groups)):
+            raise saving.StateError("this state is damaged: group does not number its sums.")
+
     def _advance(self, block: Block, fault: Tensor, trace: bool) -> AttributeTrace | None:
         is_row, reads = block.order >= 0, self._reads()
-        affordable = (self.max_attributes - self.attributes_read) // reads * ~self.diverged
+        affordable = (self.max_attributes - self.attributes_read) // reads
+        affordable = affordable.clamp_min(0) * (~self.diverged & (fault[:, 0] < 0))
         length = torch.minimum(affordable, is_row.sum(1)[block.stream])
         learnt = torch.zeros_like(length)
         if length.any():

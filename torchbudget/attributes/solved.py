@@ -1,31 +1,30 @@
 """Learners that sum moments as they read, and solve for weights when someone asks."""
 
-from typing import Any, ClassVar, Unpack
+from typing import Unpack
 
 import torch
 from torch import Tensor
 
-from torchbudget.attributes.base import AttributeLearner, AttributeOptions
+from torchbudget.attributes.base import AttributeBuyer, AttributeOptions
 from torchbudget.engines.moments.solvers import solve_if_stale
+from torchbudget.saving import Identity
 from torchbudget.settings import PerRun
 
 
-class SolvedLearner(AttributeLearner):
+class SolvedLearner(AttributeBuyer):
     """Solves once after each change of the moments. The solution is a cache, and is not saved."""
 
-    _solver: ClassVar[str]
-    _solver_reads: ClassVar[tuple[str, ...]]  # the buffers that it takes, in order
+    _solver: str
+    _solver_reads: tuple[str, ...]  # the buffers that it takes, in order
 
-    _solution: Tensor  # [runs, features + 1]: the weights, then the intercept
+    _solution: Tensor  # [runs, (classes,) features + 1]: the weights, then the intercept
     _solved_at: Tensor  # [runs]: examples_seen at the last solve
 
     def __init__(
         self, n_features: int, settings: dict[str, PerRun], /, **options: Unpack[AttributeOptions]
     ) -> None:
         super().__init__(n_features, settings, **options)
-        self._add_state("_solution", self.n_features + 1)
-        self._add_state("_solved_at", dtype=torch.int64)
-        self._non_persistent_buffers_set |= {"_solution", "_solved_at"}
+        self._add_solution()
         self._solver_options: list[int] = []
         # Known on the host, so that a solved learner's forward is a plain matrix product.
         self._is_solved = True
@@ -33,12 +32,14 @@ class SolvedLearner(AttributeLearner):
     @property
     def status(self) -> list[str]:
         """For each run "ok", or "diverged" if its sums or its solution overflowed."""
-        failed = self.diverged | ~self._solve()
+        with self._reading():
+            failed = self.diverged | ~self._solve()
         return ["diverged" if flag else "ok" for flag in failed.tolist()]
 
     def _linear(self) -> tuple[Tensor, Tensor]:
-        solution = self._solution.where(self._solve()[:, None], 0)
-        return solution[:, :-1], solution[:, -1]
+        is_sound = self._solve().view(-1, *[1] * (self._solution.dim() - 1))
+        solution = self._solution.where(is_sound, 0)
+        return solution[..., :-1], solution[..., -1]
 
     def _solve(self) -> Tensor:
         """Bring the solution up to date, and return which runs have one."""
@@ -54,18 +55,31 @@ class SolvedLearner(AttributeLearner):
             # Tracing solves nothing: there the operator stays in the graph, and checks for itself.
             if not torch.compiler.is_compiling():
                 self._is_solved = True
-        return self._solution.abs().amax(1) <= torch.finfo(self.dtype).max
+        return self._solution.flatten(1).abs().amax(1) <= torch.finfo(self.dtype).max
 
-    def _checked_call(self, *call: Any) -> Any:
-        self._is_solved = False
-        return super()._checked_call(*call)
+    def _predict(self, x: Tensor) -> Tensor:
+        weight, bias = (part.to(x.dtype) for part in self._linear())
+        return (x @ weight.flatten(0, -2).T).unflatten(-1, bias.shape) + bias
 
-    def tell(self, values: Any, y: float) -> None:
+    def _add_solution(self, *heads: int) -> None:
+        self._add_state("_solution", *heads, self.n_features + 1)
+        self._add_state("_solved_at", dtype=torch.int64)
+        self._non_persistent_buffers_set |= {"_solution", "_solved_at"}
+
+    def _forget_solution(self) -> None:
+        """Call this after a change of the moments that ``examples_seen`` does not show."""
+        self._solved_at.fill_(-1)
+
+    def _state_changed(self) -> None:
+        super()._state_changed()
         if self._is_solved:
             self._is_solved = False
-        super().tell(values, y)
 
-    def _load_from_state_dict(self, *arguments: Any) -> None:
-        super()._load_from_state_dict(*arguments)
-        self._solved_at.fill_(-1)
-        self._is_solved = False
+    def _loaded(self, state: dict[str, Tensor], identity: Identity) -> None:
+        super()._loaded(state, identity)
+        self._forget_solution()
+
+    @property
+    def _backend(self) -> str:
+        """Plain torch takes many steps at once here, so calls are cut as a kernel's are."""
+        return "auto"

@@ -1,4 +1,4 @@
-"""Several classes from any sampler."""
+"""Several classes from any sampler, or from AdaptiveMoments."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from torch import Tensor, nn
 
-from torchbudget.labels.base import Sampler
+from torchbudget.learner import Learner
 from torchbudget.saving import check_keys
 from torchbudget.settings import SettingError
 
@@ -18,6 +18,8 @@ _SHARED = frozenset(
     | {"set_budget", "feature_names"}
     | {"n_features", "n_runs", "device", "dtype", "seed", "weight", "bias"}
     | {"examples_seen", "labels_queried", "examples_stored"}
+    | {"attributes_read", "cost", "prices", "learn_by_fetching"}
+    | {"request", "tell_values", "tell_outcome"}
     | {"online_mistakes", "online_precision", "online_recall", "online_f1"}
 )
 
@@ -27,23 +29,26 @@ class OneVsRest(nn.Module):
 
     The sampler's rule sees half the gap between the two highest margins. Labels are the numbers
     0 to ``n_classes − 1``. The module has the sampler's methods and counters; ``weight`` is
-    [runs, classes, features].
+    [runs, classes, features]. Around AdaptiveMoments, one set of reads serves all the classes.
 
     Args:
-        sampler: A sampler that has learnt nothing yet. It is copied.
+        sampler: A sampler or an AdaptiveMoments that has learnt nothing yet. It is copied.
     """
 
-    sampler: Sampler
+    sampler: Any
 
-    def __init__(self, sampler: Sampler, n_classes: int) -> None:
+    def __init__(self, sampler: Learner, n_classes: int) -> None:
         super().__init__()
-        if not isinstance(sampler, Sampler):
-            raise TypeError(f"OneVsRest wraps a sampler such as SS(d), not {sampler!r}.")
+        if not (isinstance(sampler, Learner) and hasattr(sampler, "_add_heads")):
+            raise TypeError(
+                f"OneVsRest wraps a sampler such as SS(d), or AdaptiveMoments, not {sampler!r}."
+            )
         if not isinstance(n_classes, Integral) or not 2 <= n_classes <= MAX_CLASSES:
             reason = f"must be a whole number from 2 to {MAX_CLASSES:,}."
             raise SettingError("n_classes", n_classes, reason)
-        if sampler.examples_seen.any() or sampler.class_counts.any():
-            raise ValueError("OneVsRest needs a sampler that has learnt nothing yet.")
+        counts = ("examples_seen", "class_counts", "extra_targets")  # the last two count teaching
+        if any(getattr(sampler, name).any() for name in counts if hasattr(sampler, name)):
+            raise ValueError("OneVsRest needs a learner that has learnt nothing yet.")
         self.n_classes = int(n_classes)
         self.sampler = copy.deepcopy(sampler)
         self.sampler._add_heads(self.n_classes)

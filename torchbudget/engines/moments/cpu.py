@@ -20,7 +20,7 @@ def advance(
     scratch = np.empty(3 * len(settings.by_price))
     for run in runs:
         for step in range(block.order.shape[1]):
-            if state.diverged[run]:
+            if state.diverged[run] or record.fault[run, 0] >= 0:
                 break
             row = block.order[block.stream[run], step]
             if row < 0:
@@ -52,32 +52,32 @@ def advance(
 def _draw(run: int, settings: Parts, state: Parts, ranks: Array, gaps: Array) -> tuple[int, float]:
     """Draw without replacement among the columns that the money left can buy.
 
-    A ticket is drawn on the line of weights with the chosen columns cut out; ``gaps`` holds where
+    A lot is drawn on the line of weights with the chosen columns cut out; ``gaps`` holds where
     on that line each was cut.
     """
-    tickets, prices = state.tickets[run], settings.sorted_prices
+    lots, prices = state.lots[run], settings.sorted_prices
     spent, affordable = 0.0, len(prices)
     for n in range(settings.reads[run]):
         room = settings.budget[run] / (1 + settings.budget_slack[run] * n) - spent
         if affordable and prices[affordable - 1] > room:
             affordable = _count_up_to(prices, room)
-        total = tickets[affordable]
+        total = lots[affordable]
         for i in range(n):
             if ranks[i] < affordable:
-                total -= tickets[ranks[i] + 1] - tickets[ranks[i]]
+                total -= lots[ranks[i] + 1] - lots[ranks[i]]
         if total == 0:
             return n, spent
         if n % 4 == 0:
             words = host.philox(settings.seed[run], state.examples_seen[run] + 1, n // 4)
-        ticket = uncut = host.below(words[n % 4], total)
+        lot = uncut = host.below(words[n % 4], total)
         for i in range(n):
-            if gaps[i] <= ticket:
-                uncut += tickets[ranks[i] + 1] - tickets[ranks[i]]
-        rank = _count_up_to(tickets, uncut) - 1
+            if gaps[i] <= lot:
+                uncut += lots[ranks[i] + 1] - lots[ranks[i]]
+        rank = _count_up_to(lots, uncut) - 1
         for i in range(n):
-            if gaps[i] > ticket:
-                gaps[i] -= tickets[rank + 1] - tickets[rank]
-        ranks[n], gaps[n] = rank, ticket - (uncut - tickets[rank])
+            if gaps[i] > lot:
+                gaps[i] -= lots[rank + 1] - lots[rank]
+        ranks[n], gaps[n] = rank, lot - (uncut - lots[rank])
         spent += prices[rank]
     return settings.reads[run], spent
 
@@ -121,7 +121,7 @@ def _read(
 @host.helper
 def _add(run: int, y: float, n: int, state: Parts, columns: Array, values: Array) -> None:
     target = state.target_sums[run]
-    if state.examples_seen[run] == 0:
+    if state.examples_seen[run] + state.extra_targets[run] == 0:
         target[at.ORIGIN] = y
     y -= target[at.ORIGIN]
     target[at.Y] += y

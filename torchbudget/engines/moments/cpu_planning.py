@@ -29,10 +29,10 @@ def renew(run: int, n_affordable: int, settings: Parts, state: Parts, scratch: A
 
     d, n_slots = len(settings.by_price), int(math.sqrt(2.0 * state.pair_sums.shape[1])) + 1
     n_listed, uniform, surveying = formulas.focus(seen, horizon, read, float(d), float(n_slots))
-    # The old tickets are done with, and lend their room to the grades.
-    grades = state.tickets[run, 1:]
+    # The old lots are done with, and lend their room to the grades.
+    grades = state.lots[run, 1:]
     deviation_y = formulas.deviation(
-        seen, state.target_sums[run, at.Y], state.target_sums[run, at.YY]
+        seen + state.extra_targets[run], state.target_sums[run, at.Y], state.target_sums[run, at.YY]
     )
     sums, marks = state.column_sums[run], state.landmarks[run]
     _grade(sums, marks, deviation_y, settings.by_price, n_affordable, scratch, grades)
@@ -44,7 +44,7 @@ def renew(run: int, n_affordable: int, settings: Parts, state: Parts, scratch: A
         total += weight[rank]
     if n_slots < d:
         _track(grades, settings.by_price, n_slots, state.slot[run], state.pair_sums[run])
-    _fill_tickets(weight, uniform * total / n_affordable, n_affordable, settings.thrift, grades)
+    _fill_lots(weight, uniform * total / n_affordable, n_affordable, settings.thrift, grades)
 
 
 @host.helper
@@ -116,13 +116,11 @@ def _track(claims: Array, by_price: Array, n_slots: int, slot: Array, pair_sums:
 
 
 @host.helper
-def _fill_tickets(
-    weight: Array, floor: float, n_affordable: int, thrift: Array, tickets: Array
-) -> None:
+def _fill_lots(weight: Array, floor: float, n_affordable: int, thrift: Array, lots: Array) -> None:
     total, running = 0.0, 0
     for rank in range(len(weight)):
         weight[rank] = (weight[rank] + floor) * thrift[rank] if rank < n_affordable else 0.0
         total += weight[rank]
     for rank in range(len(weight)):
-        running += int(formulas.tickets(weight[rank] / total))
-        tickets[rank] = running
+        running += int(formulas.lots(weight[rank] / total))
+        lots[rank] = running

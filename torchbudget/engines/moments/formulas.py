@@ -35,13 +35,13 @@ SHORTEST_PHASE = 16.0
 # Only the prices guide the reads until there have been this many a column.
 SURVEY_READS = 3.0
 # The shortlist is as long as gives each of its pairs this many reads by the end.
-_READS_A_PAIR = 25.0
+_READS_A_PAIR = 20.0
 # In it, reads follow the grade, and its square from this many times that of the last column.
 _OUTSTANDING = 2.0
 # Some reads stay uniform: half of them once that alone would read each pair this often.
 _PLENTY_A_PAIR = 30.0
 _LEAST_UNIFORM = 0.003
-_TICKETS = 2.0**30
+_LOTS = 2.0**30
 
 
 def ratio(top: Any, bottom: Any) -> Any:
@@ -139,9 +139,9 @@ def interest(own_grade: Any, last_listed: Any, surveying: Any) -> Any:
     return smaller(standing * larger(standing / _OUTSTANDING, 1.0), fourth * fourth)
 
 
-def tickets(share: Any) -> Any:
-    """Return a column's tickets in the draw. Each gets at least one."""
-    return ops.floor(share * _TICKETS + 1.5)
+def lots(share: Any) -> Any:
+    """Return a column's lots in the draw. Each gets at least one, even if given NaN."""
+    return ops.floor(larger(share, 0.0) * _LOTS + 1.5)
 
 
 def compiled(jit: Callable[[Any], Any], constant: Callable[[Any], Any], **given: Any) -> Any:

@@ -66,7 +66,7 @@ def adaptive_steps(
         index,
         n_features,
         n_slots,
-        state.tickets + first + index,
+        state.lots + first + index,
         state.slot + first,
         state.landmarks + first * at.LANDMARKS,
         state.column_sums + first * at.COLUMN_SUMS,
@@ -84,8 +84,11 @@ def adaptive_steps(
         tl.load(target + at.YY),
     )
     diverged = tl.load(state.diverged + index)
+    extra = tl.load(state.extra_targets + index)
 
-    lane, step, going = tl.arange(0, tile), index * 0, diverged == 0
+    lane, step = tl.arange(0, tile), index * 0
+    going = (diverged == 0) & (tl.load(record.fault + 2 * index) < 0)
+    tl.debug_barrier()  # every thread has loaded these before any stores them
     while going & (step < n_steps):
         row = tl.load(order + step)
         if row >= 0:
@@ -105,20 +108,27 @@ def adaptive_steps(
                         diverged = tl.maximum(tl.max(tl.abs(x)), tl.abs(y)) > at.LARGEST_VALUE
                     going = (broken == tile) & (diverged == 0)
                     if going:
-                        origin = tl.where(seen == 0, y, origin)
+                        origin = tl.where(seen + extra == 0, y, origin)
                         y -= origin
                         _add(run, columns, lane < n, n, x, y, tile)
                         y_sum, yy_sum = y_sum + y, yy_sum + y * y
                         seen, read, cost = seen + 1, read + n, cost + spent
                         if seen >= phase_end:
                             phase_end = renew(
-                                run, settings, seen, read, cost, y_sum, yy_sum, threads
+                                run,
+                                settings,
+                                seen,
+                                read,
+                                cost,
+                                seen + extra,
+                                y_sum,
+                                yy_sum,
+                                threads,
                             )
             traced = record.columns + (index * n_traced + step) * most_reads + lane
             tl.store(traced, columns, (lane < n) & going & (n_traced > 0))
         step += 1
 
-    tl.debug_barrier()  # every thread has loaded what is stored here
     tl.store(state.examples_seen + index, seen)
     tl.store(state.attributes_read + index, read)
     tl.store(state.cost + index, cost)
@@ -131,7 +141,7 @@ def adaptive_steps(
 
 @triton.jit
 def _draw(run: Run, settings: Settings, step: Value, k: Value, tile: tl.constexpr) -> Parts:
-    """Return the columns, how many there are, and their price, as ``reference.draw`` does."""
+    """Return the columns, how many there are, and their price, as ``draws.by_lot`` does."""
     lane = tl.arange(0, tile)
     random = words(tl.load(settings.seed + run.index), step, lane)
     budget, slack = tl.load(settings.budget + run.index), tl.load(settings.budget_slack + run.index)
@@ -141,16 +151,16 @@ def _draw(run: Run, settings: Settings, step: Value, k: Value, tile: tl.constexp
         room = budget / (1 + slack * n) - spent
         if tl.load(settings.sorted_prices + affordable - 1, affordable > 0, 0) > room:
             affordable = count_up_to(settings.sorted_prices, affordable, room)
-        total = tl.load(run.tickets + affordable) - pick(widths, ranks < affordable)
+        total = tl.load(run.lots + affordable) - pick(widths, ranks < affordable)
         going = total > 0
         if going:
-            ticket = gpu.below(pick(random, lane == n), total)
-            uncut = ticket + pick(widths, gaps <= ticket)
-            rank = count_up_to(run.tickets + 1, run.n_features, uncut)
-            start = tl.load(run.tickets + rank).to(tl.int32)
-            width = tl.load(run.tickets + rank + 1).to(tl.int32) - start
-            gaps = tl.where(gaps > ticket, gaps - width, gaps)
-            gaps = tl.where(lane == n, ticket - (uncut - start), gaps)
+            lot = gpu.below(pick(random, lane == n), total)
+            uncut = lot + pick(widths, gaps <= lot)
+            rank = count_up_to(run.lots + 1, run.n_features, uncut)
+            start = tl.load(run.lots + rank).to(tl.int32)
+            width = tl.load(run.lots + rank + 1).to(tl.int32) - start
+            gaps = tl.where(gaps > lot, gaps - width, gaps)
+            gaps = tl.where(lane == n, lot - (uncut - start), gaps)
             ranks, widths = tl.where(lane == n, rank, ranks), tl.where(lane == n, width, widths)
             spent += tl.load(settings.sorted_prices + rank)
             n += 1

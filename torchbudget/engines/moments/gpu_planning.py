@@ -30,7 +30,7 @@ class Run(NamedTuple):
     index: Any
     n_features: Any
     n_slots: Any
-    tickets: Any
+    lots: Any
     slot: Any
     landmarks: Any
     column_sums: Any
@@ -55,6 +55,7 @@ def renew(
     n_seen: Value,
     n_read: Value,
     cost: Value,
+    n_targets: Value,
     y: Value,
     yy: Value,
     tile: tl.constexpr,
@@ -70,12 +71,12 @@ def renew(
     )
     budget = tl.load(settings.budget + run.index)
     n_affordable = count_up_to(settings.sorted_prices, run.n_features, budget)
-    _grade(run, settings, formulas.deviation(seen, y, yy), n_affordable, tile)
+    _grade(run, settings, formulas.deviation(n_targets.to(tl.float64), y, yy), n_affordable, tile)
     n_listed = tl.minimum(n_listed, n_affordable.to(tl.float64)).to(tl.int32)
     last_listed = _nth_largest(run, settings, n_listed, False, tile).to(tl.float64)
     if run.n_slots < run.n_features:
         _track(run, settings, tile)
-    _fill_tickets(run, settings, n_affordable, last_listed, uniform, surveying, tile)
+    _fill_lots(run, settings, n_affordable, last_listed, uniform, surveying, tile)
     return (seen + length).to(tl.int64)
 
 
@@ -98,7 +99,7 @@ def _regress(run: Run, columns: Value, present: Value, deviation_y: Value) -> Pa
 def _grade(
     run: Run, settings: Settings, deviation_y: Value, n_affordable: Value, tile: tl.constexpr
 ) -> None:
-    """The old tickets are done with, and lend their room to the grades."""
+    """The old lots are done with, and lend their room to the grades."""
     excess, evidence, squared_evidence = real(0), real(0), real(0)
     for start in range(0, run.n_features, tile):
         columns = start + tl.arange(0, tile)
@@ -115,7 +116,7 @@ def _grade(
         unit, score, spread = _regress(run, listed, present, deviation_y)
         grades = formulas.grade(unit, score, formulas.precision(score, spread, prior))
         grades = tl.where(ranks < n_affordable, grades, 0).to(tl.int64)
-        tl.store(run.tickets + 1 + ranks, grades, present)
+        tl.store(run.lots + 1 + ranks, grades, present)
     tl.debug_barrier()
 
 
@@ -126,7 +127,7 @@ def _claims(run: Run, settings: Settings, ranks: Value) -> Parts:
     columns = tl.load(settings.by_price + ranks, present, 0)
     slots, grades = (
         tl.load(run.slot + columns, present, -1),
-        tl.load(run.tickets + 1 + ranks, present, 0),
+        tl.load(run.lots + 1 + ranks, present, 0),
     )
     bonus = tl.where(slots >= 0, formulas.INCUMBENT, formulas.NEWCOMER)
     return columns, slots, (grades * bonus + 1) * run.n_features - 1 - ranks
@@ -145,7 +146,7 @@ def _nth_largest(
             if of_claims:
                 values = _claims(run, settings, ranks)[2]
             else:
-                values = tl.load(run.tickets + 1 + ranks, ranks < run.n_features, 0)
+                values = tl.load(run.lots + 1 + ranks, ranks < run.n_features, 0)
             counts += (values >= found + bit).to(tl.int32)
         found = tl.where(tl.sum(counts) >= n, found + bit, found)
         bit >>= 1
@@ -187,13 +188,13 @@ def _interest(
     run: Run, settings: Settings, ranks: Value, n: Value, last_listed: Value, surveying: Value
 ) -> Parts:
     """Return the interest in the first n columns and their thrift, with 0 for the others."""
-    grades = tl.load(run.tickets + 1 + ranks, ranks < n, 0).to(tl.float64)
+    grades = tl.load(run.lots + 1 + ranks, ranks < n, 0).to(tl.float64)
     interest = tl.where(ranks < n, formulas.interest(grades, last_listed, surveying), 0)
     return interest, tl.load(settings.thrift + ranks, ranks < n, 0)
 
 
 @triton.jit
-def _fill_tickets(
+def _fill_lots(
     run: Run,
     settings: Settings,
     n_affordable: Value,
@@ -214,8 +215,8 @@ def _fill_tickets(
     for start in range(0, run.n_features, tile):
         ranks = start + tl.arange(0, tile)
         interest, thrift = _interest(run, settings, ranks, n_affordable, last_listed, surveying)
-        tickets = formulas.tickets((interest + floor) * thrift / total).to(tl.int64)
+        lots = formulas.lots((interest + floor) * thrift / total).to(tl.int64)
         tl.debug_barrier()
-        tl.store(run.tickets + 1 + ranks, running + tl.cumsum(tickets), ranks < run.n_features)
-        running += tl.sum(tickets)
+        tl.store(run.lots + 1 + ranks, running + tl.cumsum(lots), ranks < run.n_features)
+        running += tl.sum(lots)
     tl.debug_barrier()

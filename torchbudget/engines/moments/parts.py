@@ -42,13 +42,34 @@ class State(NamedTuple):
     attributes_read: Tensor
     diverged: Tensor
     cost: Tensor
+    # [runs], int64: the targets summed, less examples_seen. Teaching raises it, and a request
+    # lowers it until it is answered.
+    extra_targets: Tensor
     phase_end: Tensor  # [runs], int64: the count of examples at which the plan is next redrawn
-    tickets: Tensor  # [runs, features + 1], int64: running total of weights, in order of price
+    lots: Tensor  # [runs, features + 1], int64: running total of weights, in order of price
     slot: Tensor  # [runs, features], int64: a column's place in the table of pairs, or -1
     target_sums: Tensor  # [runs, 3]: ORIGIN, Y, YY
     landmarks: Tensor  # [runs, features, 3]: ORIGIN, and the LEAST and GREATEST value less it
     column_sums: Tensor  # [runs, features, COLUMN_SUMS]
     pair_sums: Tensor  # [runs, pairs, PAIR_SUMS]: slots i > j are at i (i - 1) / 2 + j
+
+
+class ClassSums(NamedTuple):
+    """What several classes add to the state. With a real target, there are 0 classes."""
+
+    class_counts: Tensor  # [runs, classes]
+    class_column_sums: Tensor  # [runs, features, classes, 2]: reads and x
+    class_pair_sums: Tensor  # [runs, pairs, classes, 3]: reads, and x of the higher and lower slot
+
+
+class Terms(NamedTuple):
+    """Terms of purchase that only the plain torch form knows, and that all runs share."""
+
+    free: Tensor  # int64: columns that every example gives. They are sorted at an infinite price
+    own_prices: Tensor  # [features], in order of price, without the fees that `sorted_prices` has
+    fees: Tensor  # [panels]
+    members: Tensor  # [panels, features], float64, in order of price
+    skips_empty: bool
 
 
 class Record(NamedTuple):

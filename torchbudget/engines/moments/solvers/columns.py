@@ -13,6 +13,7 @@ class Sums(NamedTuple):
     """The part of the engine's state that an estimate reads."""
 
     examples_seen: Tensor
+    extra_targets: Tensor
     slot: Tensor
     target_sums: Tensor
     landmarks: Tensor
@@ -33,7 +34,8 @@ class Columns(NamedTuple):
 
 def target_moments(sums: Sums | at.State) -> tuple[Tensor, Tensor]:
     """Return the mean of y less its origin, and its deviation, as [runs, 1]."""
-    count, (_, y, yy) = sums.examples_seen[:, None], sums.target_sums.split(1, 1)
+    count = (sums.examples_seen + sums.extra_targets)[:, None]
+    _, y, yy = sums.target_sums.split(1, 1)
     return ratio(y, count), formulas.deviation(count, y, yy)
 
 

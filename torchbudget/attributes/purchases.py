@@ -1,0 +1,166 @@
+"""AdaptiveMoments' terms of purchase: prices, panels, free columns, and limits in money."""
+
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+import torch
+from torch import Tensor
+
+from torchbudget.attributes.base import AttributeOptions
+from torchbudget.attributes.prices import (
+    MAX_PRICE,
+    MONEY,
+    PriceList,
+    price_list,
+    rounding_slack,
+    within,
+)
+from torchbudget.attributes.solved import SolvedLearner
+from torchbudget.engines.moments import draws, formulas, parts
+from torchbudget.errors import warn
+from torchbudget.saving import StateError
+from torchbudget.settings import NO_CAP, STREAM_LENGTH, Domain, PerRun, SettingError, broadcast
+
+Panels = Sequence[tuple[Sequence[int], float]]
+
+_READS = Domain("must be a whole number, 1 or more, or None.", lambda v: v >= 1, True, NO_CAP)
+_WELL_BELOW = 0.6  # of the money that an example could spend
+
+
+class PayingLearner(SolvedLearner):
+    """A learner whose reads have prices."""
+
+    _domains = {"k": _READS, "n_examples": STREAM_LENGTH, "budget": MONEY, "max_cost": MONEY}
+    _budgets = ("prices", "panels", "free", "budget", "max_cost")
+    _lists = ("prices", "panels", "free")
+    _common = ("prices", "_fees", "_members", "_is_free")
+
+    k: Tensor
+    n_examples: Tensor
+    budget: Tensor
+    max_cost: Tensor
+    cost: Tensor  # [runs]: the money spent so far
+    prices: Tensor  # these four are a PriceList
+    _fees: Tensor
+    _members: Tensor
+    _is_free: Tensor
+
+    def __init__(
+        self,
+        n_features: int,
+        settings: dict[str, PerRun],
+        terms: tuple[Any, Panels | None, Sequence[int] | None, str],
+        /,
+        **options: Unpack[AttributeOptions],
+    ) -> None:
+        super().__init__(n_features, settings, **options)
+        prices, panels, free, empty = terms
+        if empty not in ("raise", "skip"):
+            raise SettingError("empty", empty, 'must be "raise" or "skip".')
+        listed = price_list(self.n_features, prices, panels, free)
+        for name, part in zip(PayingLearner._common, listed.to(self.device), strict=True):
+            self.register_buffer(name, part, persistent=name == "prices")
+        members = (row.nonzero().flatten().tolist() for row in listed.members)
+        self._options |= {
+            "prices": None if prices is None else listed.prices.tolist(),
+            "panels": list(zip(members, listed.fees.tolist(), strict=True)),
+            "free": listed.is_free.nonzero().flatten().tolist(),
+            "empty": empty,
+        }
+        self._check_budget(self.budget)
+        self._warn_of_unspent_money()
+        self._add_state("cost")
+
+    def set_budget(self, **budgets: PerRun) -> None:
+        if "budget" in budgets:
+            self._check_budget(
+                broadcast({"budget": budgets["budget"]}, self._all_domains())["budget"]
+            )
+        super().set_budget(**budgets)
+
+    @property
+    def _skips_empty(self) -> bool:
+        return self._options["empty"] == "skip"
+
+    @property
+    def _has_terms(self) -> bool:
+        """Whether the buying is more than the kernels can do."""
+        return bool(self._options["panels"] or self._options["free"] or self._skips_empty)
+
+    def _price_list(self) -> PriceList:
+        return PriceList(self.prices, self._fees, self._members, self._is_free)
+
+    def _lone_prices(self) -> Tensor:
+        """Return what each column costs by itself, with infinity for one that is never drawn."""
+        prices = self.prices
+        if self._options["panels"]:
+            prices = (prices + self._fees @ self._members.double()) * (1 - draws.ROUNDING)
+        return prices.masked_fill(self._is_free, torch.inf)
+
+    def _thrift(self) -> Tensor:
+        """For a given sum of money, errors of 1/reads add up to least when reads follow 1/√price."""
+        prices = self.prices
+        if self._options["panels"]:
+            prices = (
+                prices + self._fees / self._members.sum(1).clamp_min(1) @ self._members.double()
+            )
+        # A column of price 0 still takes one of the k reads.
+        return (formulas.ratio(prices, prices.mean()) + 0.01).rsqrt().masked_fill(self._is_free, 0)
+
+    def _settings(self) -> parts.Settings:
+        sorted_prices, by_price = self._lone_prices().sort(stable=True)
+        budget = self.budget.clamp(max=torch.finfo(torch.float64).max)
+        amounts = torch.cat([self.prices, self._fees])
+        cheapest_first = self.prices.masked_fill(self._is_free, torch.inf).sort().values.cumsum(0)
+        most = torch.searchsorted(cheapest_first * (1 - draws.ROUNDING), budget, right=True)
+        return self._gather(
+            parts.Settings,
+            reads=self.k.where(self.k < NO_CAP, most).clamp(1, self.n_features),
+            budget=budget,
+            budget_slack=rounding_slack(amounts, budget),
+            cost_slack=rounding_slack(amounts, self.max_cost),
+            by_price=by_price,
+            sorted_prices=sorted_prices,
+            thrift=self._thrift()[by_price],
+        )
+
+    def _terms(self, by_price: Tensor) -> parts.Terms | None:
+        if not self._has_terms:
+            return None
+        free = by_price[self.n_features - len(self._options["free"]) :]
+        members = self._members[:, by_price].double()
+        return parts.Terms(free, self.prices[by_price], self._fees, members, self._skips_empty)
+
+    def _bill(self, columns: list[int]) -> tuple[int, Tensor]:
+        """Return how many of one example's columns are paid for, and their price."""
+        bought = torch.zeros_like(self._is_free)
+        bought[columns] = True
+        bill = torch.minimum(self._price_list().bill(bought), self.budget)
+        return len(columns) - len(self._options["free"]), bill
+
+    def _check_budget(self, budget: Tensor) -> None:
+        least, cheapest = float(budget.min()), float(self._lone_prices().min())
+        if least < cheapest and not self._options["free"]:
+            raise SettingError("budget", least, f"buys nothing: the lowest price is {cheapest:g}.")
+
+    def _warn_of_unspent_money(self) -> None:
+        limited = self.budget.isfinite() & (self.k < self.n_features)
+        if not limited.any():
+            return
+        k, budget = torch.stack([self.k.double(), self.budget])[:, limited].unique(dim=1)[:, :100]
+        affordable = within(self._lone_prices(), budget[:, None])
+        weight = self._thrift() * affordable
+        mean_price = formulas.ratio(
+            weight @ self._lone_prices().nan_to_num(posinf=0), weight.sum(1)
+        )
+        usual, possible = k * mean_price, torch.minimum(budget, self._price_list().bill(affordable))
+        for run in ((usual < _WELL_BELOW * possible) & (k < affordable.sum(1))).nonzero()[:1, 0]:
+            warn(
+                f"k = {k[run]:.0f} reads cost about {usual[run]:.3g} an example, well below "
+                f"budget = {budget[run]:g}. Pass k=None to buy as many as the budget allows."
+            )
+
+    def _check_state(self, state: dict[str, Tensor]) -> None:
+        super()._check_state(state)
+        if not ((state["prices"] >= 0) & (state["prices"] <= MAX_PRICE)).all():
+            raise StateError(f"this state is damaged: prices is not from 0 to {MAX_PRICE:g}.")
