@@ -22,8 +22,8 @@ __version__ = "0.1.0"
 _HOMES = {
     "attributes": "AELR AER AERR AdaptiveMoments AttributeLearner Baseline Lasso Ridge "
     "TwoPhaseAELR TwoPhaseAERR",
-    "labels": "BBQ DGS DKMPerceptron OneVsRest PAA Perceptron RLS RandomSampler RuleSampler SOLE "
-    "SOP SS SSMD SSNL",
+    "labels": "BBQ DGS DKMPerceptron DriftSampler OneVsRest PAA Perceptron RLS RandomSampler "
+    "RuleSampler SOLE SOP SS SSMD SSNL",
     "checking": "check_learner",
     "learner": "Learner",
     "model": "load_model",

@@ -22,6 +22,11 @@ class Logistic(NamedTuple):
     shift: Tensor  # [runs, classes]
 
 
+def by_class(margins: Tensor) -> Tensor:
+    """Return a sampler's margins [..., heads] on a pool's scale, with a column for each class."""
+    return (torch.cat([-margins, margins], -1) if margins.shape[-1] == 1 else margins) / 2
+
+
 def probabilities(margins: Tensor, slope: Tensor, n_labels: Tensor) -> Tensor:
     """Return [..., runs, classes] for margins of that shape.
 

@@ -251,10 +251,15 @@ class SelectiveSamplingClassifier(ClassifierMixin, _Wrapper):
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return the margins: [rows] for the second of two classes, else [rows, classes]."""
-        check_is_fitted(self)
-        X = validate_data(self, X, reset=False, accept_sparse="csr", dtype=_FLOATS)
-        has_constant = self.learner_.n_features > X.shape[1]
-        return self.learner_(_with_constant(X) if has_constant else X)[:, 0].numpy(force=True)
+        rows = self._rows(X)
+        return self.learner_(rows)[:, 0].numpy(force=True)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return [rows, classes], calibrated on the margins that each label met before it came."""
+        rows = self._rows(X)
+        if self.normalize and self._keywords.get("kernel") != "rbf":
+            rows = normalize(rows)  # as those margins' rows were
+        return self.learner_.predict_proba(rows)[:, 0].numpy(force=True)
 
     def predict(self, X: Any) -> np.ndarray:
         margins = self.decision_function(X)
@@ -264,6 +269,11 @@ class SelectiveSamplingClassifier(ClassifierMixin, _Wrapper):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+    def _rows(self, X: Any) -> Any:
+        check_is_fitted(self)
+        X = validate_data(self, X, reset=False, accept_sparse="csr", dtype=_FLOATS)
+        return _with_constant(X) if self.learner_.n_features > X.shape[1] else X
 
     def _weights(self) -> np.ndarray:
         return np.atleast_2d(self.learner_.weight[0].numpy(force=True))

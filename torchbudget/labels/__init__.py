@@ -2,6 +2,7 @@
 
 from torchbudget.labels.bbq import BBQ
 from torchbudget.labels.dgs import DGS
+from torchbudget.labels.drift import DriftSampler
 from torchbudget.labels.first_order import PAA, DKMPerceptron, Perceptron
 from torchbudget.labels.one_vs_rest import OneVsRest
 from torchbudget.labels.rls import RLS, SOP, RandomSampler
@@ -20,6 +21,7 @@ __all__ = [
     "SSMD",
     "SSNL",
     "DKMPerceptron",
+    "DriftSampler",
     "OneVsRest",
     "Perceptron",
     "RandomSampler",

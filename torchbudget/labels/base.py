@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Unpack
 import torch
 from torch import Tensor
 
+from torchbudget import calibration
 from torchbudget.engines import sampler as engine
 from torchbudget.engines.block import Block
 from torchbudget.engines.rules import Rule, rule_of
@@ -16,6 +17,10 @@ from torchbudget.saving import check_range
 from torchbudget.settings import CAP, COUNT, Domain, PerRun
 
 RATE = Domain("must be a share from 0 to 1, or None.", lambda v: 0 <= v <= 1, absent=-1.0)
+
+# Among several classes, least squares errs more often on the rows that a margin rule asks for than
+# their margins say. On other rows the best slope is about this much steeper.
+_AWAY_FROM_BORDERS = 1.2
 
 # The engine's value for a setting that a sampler does not have.
 _NEUTRAL = {"rate": -1.0, "reg": 1.0, "patience": 1, "eigenvalue": 0.0, "C": 0.0, "gamma": 0.0}
@@ -71,6 +76,7 @@ class Sampler(Learner):
     streak: Tensor
     shrink: Tensor
     weight_norm: Tensor
+    calibration: Tensor
     weights: Tensor
 
     def __init__(
@@ -91,6 +97,8 @@ class Sampler(Learner):
         self._add_state("weight_norm")
         self._add_state("shrink")
         self.shrink.fill_(1)
+        self._add_state("calibration", 3)
+        self.calibration.copy_(self._first_calibration())
         self._rule = self._make_rule()
         self._is_steered = "rate" in self._declared("_for_engine")
         self._options["mistakes_only"] = bool(self._variant.mistakes_only)
@@ -128,6 +136,24 @@ class Sampler(Learner):
     def teach(self, x: Any, y: Any, *, order: Any = None, stream: Any = None) -> None:
         """Learn from rows whose labels are known already. They cost nothing and are not scored."""
         self._checked_call(partial(self._advance, mode=engine.TEACH), x, y, order, stream, False)
+
+    def predict_proba(self, x: Any) -> Tensor:
+        """Return probabilities, [rows, runs, classes]. Of two classes, −1 is the first."""
+        with self._reading():
+            margins = self(x)
+            margins = calibration.by_class(margins[..., None] if self._n_heads == 1 else margins)
+            slope = self.calibration[:, 0]
+            if (
+                self._n_heads > 1
+                and self._form != "first_order"
+                and "margin" in self._rule.arguments
+            ):
+                slope = slope * _AWAY_FROM_BORDERS
+            return calibration.probabilities(margins, slope, self.class_counts.sum(1))
+
+    def _first_calibration(self) -> Tensor:
+        first = self.shrink.new_tensor([engine.FIRST_SLOPE, engine.LEAST_INFORMATION, 0])
+        return first.expand(self.n_runs, 3)
 
     @property
     def _n_heads(self) -> int:
@@ -227,7 +253,10 @@ class Sampler(Learner):
             for name, (n_dims, dtype) in _FORM_STATE.items()
             if name not in self._buffers
         }
-        variant = self._variant._replace(mode=mode, rule=self._rule.number)
+        # Where a label takes only nanoseconds, one in 8 calibrates.
+        is_cheap = self._form == "first_order" or (self._form == "primal" and self.n_features < 48)
+        thinning = 7 if is_cheap and self._n_heads == 1 else 0
+        variant = self._variant._replace(mode=mode, rule=self._rule.number, thinning=thinning)
         variant = variant._make(map(int, variant))
         return self._engine_settings(), self._gather(engine.State, **unused), record, variant
 
@@ -243,6 +272,9 @@ class Sampler(Learner):
         parameters = [getattr(self, name).double()[:, None] for name in self._rule.parameters]
         table = torch.cat([self.shrink.new_empty(self.n_runs, 0), *parameters], 1)
         return self._gather(engine.Settings, rule_parameters=table, **neutral)
+
+    def _migrated(self, state: dict[str, Tensor], version: int) -> dict[str, Tensor]:
+        return super()._migrated({"calibration": self._first_calibration()} | state, version)
 
     def _check_state(self, state: dict[str, Tensor]) -> None:
         super()._check_state(state)

@@ -15,7 +15,7 @@ MAX_CLASSES = 4096
 
 _SHARED = frozenset(
     {"learn", "learn_from", "teach", "ask", "tell", "forget", "pending", "to_linear", "status"}
-    | {"set_budget", "feature_names"}
+    | {"predict_proba", "set_budget", "feature_names"}
     | {"n_features", "n_runs", "device", "dtype", "seed", "weight", "bias"}
     | {"examples_seen", "labels_queried", "examples_stored"}
     | {"attributes_read", "cost", "prices", "learn_by_fetching"}

@@ -22,6 +22,13 @@ MOST_AHEAD = 20  # labels by which a steered run may pass rate·t + warmup
 # A variance below this is no rounding error: the matrix has lost definiteness.
 LEAST_VARIANCE = -1e-9
 
+# The slope that turns margins into logits takes a Newton step, on its logarithm, at a label.
+# Early labels met a poorer model, so the i-th of n counts (i/n)², and n stops at LONGEST_MEMORY.
+FIRST_SLOPE, LEAST_INFORMATION, LONGEST_MEMORY = 4.0, 10.0, 2000.0
+LONGEST_SLOPE_STEP = 0.5
+LEAST_LOGIT = -30.0  # below the highest
+ALL_CALIBRATE = 512  # labels; of the later ones, those whose count `Variant.thinning` masks to 0
+
 
 class Settings(NamedTuple):
     seed: Tensor
@@ -49,6 +56,7 @@ class State(NamedTuple):
     streak: Tensor  # [runs], int64: correct queries in a row, where the level halves
     shrink: Tensor  # [runs]: the product of its halvings
     weight_norm: Tensor  # [runs]: the mean ‖w‖² of the heads, kept by the first-order form
+    calibration: Tensor  # [runs, 3]: the slope, the information on its logarithm, and n
     weights: Tensor  # [runs, heads, features]; not under the RBF kernel
     inverse: Tensor  # [runs, features, features]: P, in the primal form
     stored_columns: Tensor  # [runs, capacity, width], int32; from here on, the dual form
@@ -80,6 +88,7 @@ class Variant(NamedTuple):
     takes_all: int = 0  # ask even for a row of zeros
     halves: int = 0  # the level carries ‖w‖, and halves after `patience` correct queries in a row
     rbf: int = 0
+    thinning: int = 0
     mode: int = LEARN
     rule: int = 0  # its number in RULES
 

@@ -1,11 +1,12 @@
 """The perceptron and passive-aggressive updates, on the CPU."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from torchbudget.engines import dense
-from torchbudget.engines.host import Array, Parts, helper, inlined, kernel
+from torchbudget.engines.host import Array, Parts, helper, inlined, kernel, pasted
 from torchbudget.engines.sampler import cpu_run
 from torchbudget.engines.sampler.cpu_protocol import make_scan
 from torchbudget.engines.sampler.window import (
@@ -34,11 +35,6 @@ def _margin(work: Work, s: Parts, index: int, head: int) -> float:
 
 
 @inlined
-def _variance(work: Work, s: Parts, index: int) -> float:
-    return 0.0
-
-
-@inlined
 def _store(work: Work, s: Parts, index: int, margins: Array, steps: Array, v: float) -> None:
     window = work.window
     for head, step in enumerate(steps):
@@ -53,36 +49,58 @@ def _store(work: Work, s: Parts, index: int, margins: Array, steps: Array, v: fl
         s.weight_norm = max(s.weight_norm + growth, 0.0)
 
 
-_scan = make_scan(_margin, _variance, _store)
+@inlined
+def _no_variance(work: Parts, s: Parts, index: int) -> float:
+    return 0.0
+
+
+def make_walk(store: Any) -> Callable[..., None]:
+    """Return the loop over runs and windows, for a form whose rule sees only ``weights``."""
+    scan = make_scan(_margin, _no_variance, store)
+
+    @helper
+    def walk(
+        work: Parts, scalars: Array, scratch: Array, state: Parts, record: Parts, variant: Parts
+    ) -> None:
+        window, block, position = work.window, work.block, np.int64(0)
+        while position < block.order.shape[1]:
+            count, position = fill(window, block, block.stream[scalars[0].run], position)
+            for s in scalars:
+                if s.live:
+                    y = block.y[block.target[s.run]]
+                    read_labels(window, count, y, scratch.shape[1] == 1)
+                    scan(work, s, count, scratch, state, record, variant)
+
+    @pasted
+    def walk_runs(
+        work: Parts, runs: Array, settings: Parts, state: Parts, record: Parts, variant: Parts
+    ) -> None:
+        scalars = np.zeros(_RUNS_TOGETHER, cpu_run.RUN)
+        scratch, first = np.empty((2, state.weights.shape[1])), 0
+        while first < len(runs):
+            count = cpu_run.open_stream(scalars, runs[first:], work.block, settings, state, record)
+            for s in scalars[:count]:
+                s.spread = 0.0
+            walk(work, scalars[:count], scratch, state, record, variant)
+            for s in scalars[:count]:
+                cpu_run.close_run(s, state)
+            first += count
+
+    return walk_runs
+
+
+@pasted
+def window_for(block: Parts, n_features: int, is_dense: bool) -> Window:
+    size = min(_CELLS_IN_WINDOW // n_features + 8, block.order.shape[1])
+    return make_window(size, n_features, is_dense)
+
+
+_walk = make_walk(_store)
 
 
 @kernel
 def advance(
     runs: Array, block: Parts, settings: Parts, state: Parts, record: Parts, variant: Parts
 ) -> None:
-    _, n_heads, n = state.weights.shape
-    size = min(_CELLS_IN_WINDOW // n + 8, block.order.shape[1])
-    work = Work(make_window(size, n, len(block.row_start) == 0), block, state.weights)
-    scalars, scratch = np.zeros(_RUNS_TOGETHER, cpu_run.RUN), np.empty((2, n_heads))
-    first = 0
-    while first < len(runs):
-        count = cpu_run.open_stream(scalars, runs[first:], block, settings, state, record)
-        for s in scalars[:count]:
-            s.spread = 0.0
-        _walk(work, scalars[:count], scratch, state, record, variant)
-        for s in scalars[:count]:
-            cpu_run.close_run(s, state)
-        first += count
-
-
-@helper
-def _walk(
-    work: Work, scalars: Array, scratch: Array, state: Parts, record: Parts, variant: Parts
-) -> None:
-    window, block, position = work.window, work.block, np.int64(0)
-    while position < block.order.shape[1]:
-        count, position = fill(window, block, block.stream[scalars[0].run], position)
-        for s in scalars:
-            if s.live:
-                read_labels(window, count, block.y[block.target[s.run]], scratch.shape[1] == 1)
-                _scan(work, s, count, scratch, state, record, variant)
+    window = window_for(block, state.weights.shape[2], len(block.row_start) == 0)
+    _walk(Work(window, block, state.weights), runs, settings, state, record, variant)

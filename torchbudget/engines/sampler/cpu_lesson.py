@@ -1,7 +1,17 @@
 """What a run makes of a label, on the CPU."""
 
-from torchbudget.engines.host import Array, Parts, inlined
-from torchbudget.engines.sampler import LEAST_SQUARES, PERCEPTRON, PULLED
+import math
+
+from torchbudget.engines.host import Array, Parts, helper, inlined
+from torchbudget.engines.sampler import (
+    LEAST_INFORMATION,
+    LEAST_LOGIT,
+    LEAST_SQUARES,
+    LONGEST_MEMORY,
+    LONGEST_SLOPE_STEP,
+    PERCEPTRON,
+    PULLED,
+)
 
 
 @inlined
@@ -40,3 +50,23 @@ def note_streak(s: Parts, mistake: bool) -> None:
     s.streak = 0 if mistake else s.streak + 1
     if s.streak >= s.patience:
         s.shrink, s.streak = s.shrink / 2, 0
+
+
+@helper
+def calibrate(calibration: Array, margins: Array, label: int, prediction: int) -> None:
+    """Move the slope by what this label says of it. The predicted class has the logit 0."""
+    slope, information, n = calibration[0], calibration[1], min(calibration[2] + 1, LONGEST_MEMORY)
+    total, first, second, own = 1.0, 0.0, 0.0, 0.0
+    for other in range(max(len(margins), 2)):
+        if other != prediction:
+            behind = (
+                abs(margins[0]) if len(margins) == 1 else (margins[prediction] - margins[other]) / 2
+            )
+            logit = max(-slope * behind, LEAST_LOGIT)
+            odds = math.exp(logit)
+            total, first, second = total + odds, first + odds * logit, second + odds * logit * logit
+            own = logit if other == label else own
+    mean = first / total
+    information += second / total - mean * mean - (information - LEAST_INFORMATION) * 2 / (n + 2)
+    step = min(max((own - mean) / information, -LONGEST_SLOPE_STEP), LONGEST_SLOPE_STEP)
+    calibration[0], calibration[1], calibration[2] = slope * (2 + step) / (2 - step), information, n

@@ -12,7 +12,7 @@ from numba import uint64
 from torchbudget.engines import simd
 from torchbudget.engines.host import Array, Parts, inlined, pasted
 from torchbudget.engines.rules.bounds import NO, UNSURE, YES
-from torchbudget.engines.sampler import ASK, LEARN, LEAST_VARIANCE, TEACH
+from torchbudget.engines.sampler import ALL_CALIBRATE, ASK, LEARN, LEAST_VARIANCE, TEACH
 from torchbudget.engines.sampler.cpu_deciding import (
     apply_rule,
     can_pay,
@@ -21,7 +21,7 @@ from torchbudget.engines.sampler.cpu_deciding import (
     top_two,
     wants,
 )
-from torchbudget.engines.sampler.cpu_lesson import is_mistake, note_streak, set_steps
+from torchbudget.engines.sampler.cpu_lesson import calibrate, is_mistake, note_streak, set_steps
 from torchbudget.engines.sampler.window import Window, broken_column
 
 _NOW = np.int64(0)
@@ -143,6 +143,8 @@ def make_scan(
             state.confusion[run, uint64(label), uint64(prediction)] += 1
         if asks and mode != ASK:
             state.class_counts[run, uint64(label)] += 1
+            if s.queried <= ALL_CALIBRATE or not s.queried & variant.thinning:
+                calibrate(state.calibration[run], margins, label, prediction)
             if variant.halves and mode != TEACH:
                 note_streak(s, mistake)
         stores = asks and would_store

@@ -4,13 +4,16 @@ import triton
 import triton.language as tl
 
 from torchbudget.engines import sampler
-from torchbudget.engines.gpu import INFINITY, Parts, Value, pick
+from torchbudget.engines.gpu import INFINITY, Parts, Value, pick, real
 from torchbudget.engines.sampler import Settings, State, Variant
 from torchbudget.engines.sampler.gpu_rows import Sizes
 
 PULLED, PERCEPTRON = map(tl.constexpr, (sampler.PULLED, sampler.PERCEPTRON))
 PASSIVE_AGGRESSIVE = tl.constexpr(sampler.PASSIVE_AGGRESSIVE)
 LEARN, ASK, TEACH = map(tl.constexpr, (sampler.LEARN, sampler.ASK, sampler.TEACH))
+LEAST_LOGIT, LEAST_INFORMATION = map(tl.constexpr, (sampler.LEAST_LOGIT, sampler.LEAST_INFORMATION))
+LONGEST_SLOPE_STEP = tl.constexpr(sampler.LONGEST_SLOPE_STEP)
+LONGEST_MEMORY = tl.constexpr(sampler.LONGEST_MEMORY)
 
 
 @triton.jit
@@ -71,6 +74,30 @@ def lesson(
         steps = tl.where(is_head, steps, 0)
         storing = mistake | (variant.mode == TEACH or variant.mistakes_only == 0)
     return steps, storing, mistake
+
+
+@triton.jit
+def calibrated(
+    slope: Value, information: Value, n: Value, m: Value, label: Value, sizes: Sizes
+) -> Parts:
+    """Return the slope, its information and their count, moved by what this label says."""
+    if m.shape[0] == 1:
+        classes = tl.arange(0, 2)
+        is_class = classes < 2
+        margins = tl.sum(m) * (2 * classes - 1).to(tl.float64)
+    else:
+        classes = tl.arange(0, m.shape[0])
+        is_class = classes < sizes.n_heads
+        margins = tl.where(is_class, m, -INFINITY)
+    logits = tl.maximum(slope * ((margins - tl.max(margins)) / 2), real(LEAST_LOGIT))
+    odds = tl.where(is_class, tl.exp(logits), 0)
+    mean = tl.sum(odds * logits) / tl.sum(odds)
+    gained = tl.sum(odds * logits * logits) / tl.sum(odds) - mean * mean
+    n = tl.minimum(n + 1, real(LONGEST_MEMORY))
+    information += gained - (information - real(LEAST_INFORMATION)) * 2 / (n + 2)
+    step = (pick(logits, classes == label) - mean) / information
+    step = tl.minimum(tl.maximum(step, -real(LONGEST_SLOPE_STEP)), real(LONGEST_SLOPE_STEP))
+    return slope * (2 + step) / (2 - step), information, n
 
 
 @triton.jit

@@ -17,7 +17,7 @@ from torchbudget.engines.sampler.gpu_heads import ASK, LEARN, PASSIVE_AGGRESSIVE
 from torchbudget.engines.sampler.gpu_rows import Sizes, first_broken_column
 from torchbudget.engines.sampler.gpu_run import Asked, Learnt, Look, Place, Steps, Tally
 
-LEAST_VARIANCE = tl.constexpr(sampler.LEAST_VARIANCE)
+LEAST_VARIANCE, ALL_CALIBRATE = map(tl.constexpr, (sampler.LEAST_VARIANCE, sampler.ALL_CALIBRATE))
 # What can happen at a row. They ride below its index, so that one reduction finds both.
 FLIPS, ASKS, HALTS = map(tl.constexpr, (1, 2, 4))
 EVENT_BITS = tl.constexpr(3)
@@ -78,6 +78,12 @@ def scan(
         seen += tl.sum(active.to(tl.int32))
     scored = look.margins, steps.labels, active, was_queried
     gpu_heads.score(state, variant, sizes, place.run, *scored)
+    if variant.mode != ASK:
+        counts = asked.queried + 0 * index
+        if decides:
+            counts -= tl.sum(was_queried.to(tl.int32)) - tl.cumsum(was_queried.to(tl.int32), 0)
+        due = was_queried & ((counts <= ALL_CALIBRATE) | ((counts & variant.thinning) == 0))
+        _calibrate(state.calibration + 3 * place.run, look.margins, steps.labels, due, sizes)
     if place.n_traced > 0:
         _trace(record, sizes, place, rows, look.margins, active, was_queried, was_stored)
     return Tally(alive & (stop == size), seen, asked, learnt), form
@@ -154,6 +160,25 @@ def _take_label(
     if variant.halves and variant.mode != TEACH:
         streak, shrink = _note_streak(streak, shrink, mistake, tl.load(settings.patience + run))
     return Look(margins, variance, norm), Learnt(stored, streak, shrink, weight_norm), form, stores
+
+
+@triton.jit
+def _calibrate(calibration: Value, margins: Value, labels: Value, due: Value, sizes: Sizes) -> None:
+    """A row keeps the margins from before its label, so this can wait until the scan is over."""
+    size: tl.constexpr = due.shape[0]
+    index = tl.arange(0, size)
+    slope, information, n = tl.load(calibration), tl.load(calibration + 1), tl.load(calibration + 2)
+    at = tl.min(tl.where(due, index, size))
+    while at < size:
+        m = tl.sum(tl.where((index == at)[None, :], margins, 0), 1)
+        label = pick(labels, index == at)
+        slope, information, n = gpu_heads.calibrated(slope, information, n, m, label, sizes)
+        at = tl.min(tl.where(due & (index > at), index, size))
+    tl.debug_barrier()  # every thread has read these before any writes them
+    tl.store(calibration, slope)
+    tl.store(calibration + 1, information)
+    tl.store(calibration + 2, n)
+    tl.debug_barrier()
 
 
 @triton.jit

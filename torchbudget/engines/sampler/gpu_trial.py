@@ -8,7 +8,15 @@ from torchbudget.engines.block import Block
 from torchbudget.engines.gpu_trial import filled, random_block, settings_like
 from torchbudget.engines.rules import RULES
 from torchbudget.engines.rules.program import Program
-from torchbudget.engines.sampler import TEACH, Record, Settings, State, Variant, reference
+from torchbudget.engines.sampler import (
+    LEAST_INFORMATION,
+    TEACH,
+    Record,
+    Settings,
+    State,
+    Variant,
+    reference,
+)
 
 _N_STEPS = 72  # more than a window
 _NARROWEST = 4  # parallel rows would meet a rule on angles exactly, for rounding to decide
@@ -76,6 +84,7 @@ class Trial(NamedTuple):
             streak=filled(0, dtype=torch.int64),
             shrink=filled(1),
             weight_norm=filled(0),
+            calibration=filled(LEAST_INFORMATION, 3),
             weights=filled(0, self.n_heads, 0 if self.variant.rbf else d),
             inverse=(filled(1, side) / settings.reg[:, None]).diag_embed(),
             stored_columns=filled(0, capacity, width, dtype=torch.int32),

@@ -7,13 +7,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from torchbudget import philox
+from torchbudget import calibration, philox
 from torchbudget.engines.block import Block
 from torchbudget.engines.rules import RULES
 from torchbudget.engines.sampler import (
+    ALL_CALIBRATE,
     ASK,
     LEARN,
+    LEAST_INFORMATION,
+    LEAST_LOGIT,
     LEAST_VARIANCE,
+    LONGEST_MEMORY,
+    LONGEST_SLOPE_STEP,
     MOST_AHEAD,
     MOST_STEERING,
     PASSIVE_AGGRESSIVE,
@@ -28,7 +33,7 @@ from torchbudget.engines.sampler import (
 )
 
 
-def _advance(
+def advance(
     form: Callable[..., forms.Look],
     block: Block,
     settings: Settings,
@@ -68,9 +73,9 @@ def _advance(
             record.queried[:, position], record.stored[:, position] = has_label, storing
 
 
-primal = partial(_advance, forms.primal)
-dual = partial(_advance, forms.dual)
-first_order = partial(_advance, forms.first_order)
+primal = partial(advance, forms.primal)
+dual = partial(advance, forms.dual)
+first_order = partial(advance, forms.first_order)
 
 
 def _meets_rule(look: forms.Look, settings: Settings, state: State, variant: Variant) -> Tensor:
@@ -132,6 +137,24 @@ def _score(active: Tensor, label: Tensor, margins: Tensor, state: State) -> None
     state.confusion.flatten(1).scatter_add_(1, cell[:, None], active.long()[:, None])
 
 
+def _calibrate(
+    has_label: Tensor, label: Tensor, margins: Tensor, state: State, variant: Variant
+) -> None:
+    (slope, information, n), count = state.calibration.T, state.labels_queried
+    margins = calibration.by_class(margins)
+    logits = (slope[:, None] * (margins - margins.amax(1, keepdim=True))).clamp_min(LEAST_LOGIT)
+    chances = logits.softmax(1)
+    mean = (chances * logits).sum(1)
+    gained = (chances * logits**2).sum(1) - mean**2
+    n = (n + 1).clamp_max(LONGEST_MEMORY)
+    information = information + gained - (information - LEAST_INFORMATION) * 2 / (n + 2)
+    step = (logits.gather(1, label[:, None])[:, 0] - mean) / information
+    step = step.clamp(-LONGEST_SLOPE_STEP, LONGEST_SLOPE_STEP)
+    moved = torch.stack([slope * (2 + step) / (2 - step), information, n], 1)
+    is_due = has_label & ((count <= ALL_CALIBRATE) | (count & variant.thinning == 0))
+    state.calibration.copy_(moved.where(is_due[:, None], state.calibration))
+
+
 def _take_label(
     has_label: Tensor,
     label: Tensor,
@@ -143,6 +166,7 @@ def _take_label(
     """Learn from the label in the runs that have it; return those that stored the row."""
     is_label = one_hot(label, state.class_counts.shape[1])
     state.class_counts.add_(is_label * has_label[:, None])
+    _calibrate(has_label, label, look.margins, state, variant)
     m, v = look.margins, look.variance[:, None]
     y = 2.0 * is_label[:, -m.shape[1] :].double() - 1
     if m.shape[1] == 1:

@@ -1,0 +1,62 @@
+"""The probabilities of stream samplers and of the classifier, on rows that they have not seen."""
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import normalize
+
+import torchbudget as tb
+from torchbudget.sklearn import SelectiveSamplingClassifier
+
+
+def clouds(shares, n_rows=24_000):
+    generator = torch.Generator().manual_seed(0)
+    y = torch.multinomial(torch.tensor(shares), n_rows, replacement=True, generator=generator)
+    return torch.randn(n_rows, 8, generator=generator).double() + 2 * torch.eye(8)[y], y
+
+
+def assert_calibrated(chances, y, shares):
+    torch.testing.assert_close(chances.sum(2), torch.ones_like(chances[:, :, 0]))
+    accuracy = (chances.argmax(2) == y[:, None]).double().mean()
+    assert abs(chances.amax(2).mean() - accuracy) < 0.03
+    loss = -chances[torch.arange(len(y)), :, y].log().mean()
+    assert loss < -torch.tensor(shares)[y].log().mean()
+
+
+@pytest.mark.parametrize("shares", [[0.5, 0.5], [0.99, 0.01], [0.2, 0.3, 0.5]], ids=str)
+@pytest.mark.parametrize("cls", [tb.SS, tb.RandomSampler, tb.PAA])
+def test_a_samplers_confidence_is_its_accuracy(cls, shares):
+    x, y = clouds(shares)
+    x = normalize(torch.cat([x - x.mean(0), torch.ones(len(x), 1)], 1))
+    sampler, is_binary = cls(9, rate=0.05, seed=range(6)), len(shares) == 2
+    sampler = sampler if is_binary else tb.OneVsRest(sampler, 3)
+    order = torch.arange(18_000).view(6, -1)
+    order = torch.cat([order.roll(shift, 0) for shift in range(3)], 1)
+    sampler.learn(x, 2 * y - 1 if is_binary else y, order=order)
+    assert_calibrated(sampler.predict_proba(x[18_000:]), y[18_000:], shares)
+
+
+@pytest.mark.parametrize("unit_rows", [False, True])
+@pytest.mark.parametrize("shares", [[0.6, 0.4], [0.2, 0.3, 0.5]], ids=str)
+def test_the_classifiers_confidence_is_its_accuracy(shares, unit_rows):
+    x, y = clouds(shares)
+    model = SelectiveSamplingClassifier(rate=0.1, normalize=unit_rows).fit(x[:8000], y[:8000])
+    chances = model.predict_proba(x[8000:])
+    assert np.array_equal(chances.argmax(1), model.predict(x[8000:]))
+    assert_calibrated(torch.tensor(chances)[:, None], y[8000:], shares)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_the_backends_reach_one_slope(n_classes):
+    x, y = clouds([1.0] * n_classes, 600)  # past the labels that all calibrate
+    slopes = []
+    for backend in ("reference", "cpu"):
+        sampler = tb.Perceptron(8, backend=backend)
+        sampler = sampler if n_classes == 2 else tb.OneVsRest(sampler, 3).sampler
+        sampler.learn(x, 2 * y - 1 if n_classes == 2 else y)
+        slopes.append(sampler.calibration)
+    torch.testing.assert_close(*slopes)
+
+
+def test_with_no_label_each_class_is_as_likely():
+    assert tb.SS(3).predict_proba(torch.ones(1, 3)).tolist() == [[[0.5, 0.5]]]
