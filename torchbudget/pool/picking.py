@@ -119,9 +119,12 @@ def _interest(
     n_free = (~taken).sum(1)
     share = _DOUBTFUL * early**2 * (4 * minority).clamp_max(1)
     n_doubtful = (share * n_free).long().maximum(counts).minimum(n_free).clamp_min(1)
-    least = gaps.masked_fill(taken, 1e9).topk(int(n_doubtful.max()), largest=False).values
+    gaps = gaps.round(decimals=9)  # copies of a row must share a rank
+    least = gaps.masked_fill(taken, 1e9).sort().values
     span = least.gather(1, n_doubtful[:, None] - 1) - least[:, :1]
-    return (least[:, :1] - gaps) / (span + 1e-6)
+    # By their gaps alone, the many rows of a common class would crowd out the few near a rare one.
+    by_rank = torch.searchsorted(least, gaps).double() / n_doubtful[:, None]
+    return -torch.maximum((gaps - least[:, :1]) / (span + 1e-6), by_rank)
 
 
 def _greedy(covariance: Tensor, importance: Tensor, bonus: Tensor, reg: Tensor, n: int) -> Tensor:
