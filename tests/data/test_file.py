@@ -31,6 +31,12 @@ def test_gaps_are_an_error_or_follow_the_policy(read):
         assert "1 of 6 rows have no target" in data.notes[0]
 
 
+@pytest.mark.parametrize("missing", ["error", "mean", "drop"])
+def test_an_empty_target_column_is_named(read, missing):
+    with pytest.raises(DataError, match='column "sick": no row has a target'):
+        read("sick,age\n,50\n,61\n", target="sick", missing=missing)
+
+
 def test_gaps_can_be_kept_for_attribute_learners(read, write):
     content, test = "a,b,y\n1,,0\n,red,1\n3,blue,1\n", write("a,b,y\n,,1\n", "test.csv")
     keys = {"target": "y", "missing": "keep", "test_path": test}

@@ -180,6 +180,9 @@ def _usable_rows(
     if not (with_gaps := [values for values in (*features, target) if values.has_gaps]):
         return None
     gaps = np.array([values.gaps for values in with_gaps])
+    if target.has_gaps and target.gaps[: len(tables[0])].all():
+        name = quoted(target.column.name)
+        raise DataError(f"{tables[0].path}, column {name}: no row has a target to learn from.")
     if keys.missing == "error":
         row = int(gaps.any(0).argmax())
         name = with_gaps[gaps[:, row].argmax()].column.name
