@@ -57,6 +57,27 @@ def test_the_learner_lends_its_prices(task, predictor):
     assert tb.BestSubset(learner, x, y=y, budget=49).costs(x).max() <= 10
 
 
+@BOTH
+def test_past_records_alone_will_do(task, predictor):
+    x, y = task[0][:300], task[1][:300]
+    learner = tb.AdaptiveMoments(6, k=3)
+    learner.teach(x, y)
+    assert (signs(predictor(learner, k=2)(x))[:, 0] == y).double().mean() > 0.97
+
+
+@BOTH
+def test_several_classes_share_their_reads(predictor):
+    generator = torch.Generator().manual_seed(0)
+    y = torch.randint(3, (2000,), generator=generator)
+    x = torch.randn(2000, 6, generator=generator)
+    x[:, [1, 4]] += torch.tensor([[0.0, 0], [6, 0], [0, 6]])[y]
+    learner = tb.OneVsRest(tb.AdaptiveMoments(6, k=2), 3)
+    learner.learn(x, y)
+    limited = predictor(learner, k=2)
+    assert (limited(x[:200])[:, 0].argmax(1) == y[:200]).double().mean() > 0.98
+    assert limited.attributes_read == 400
+
+
 def test_labels_of_0_and_1_give_the_same_probabilities(task):
     x, y = task
     outputs = (tb.Acquirer(trained(x, labels), k=2)(x[:20]) for labels in (y, (y + 1) / 2))

@@ -59,7 +59,8 @@ def own_moments(model: Any) -> Gaussian:
     if not isinstance(learner, AdaptiveMoments):
         name = type(learner or model).__name__
         raise UsageError(f"only an AdaptiveMoments can do without fully read rows, not {name}.")
-    states = zip(learner.examples_seen.tolist(), learner.status, strict=True)
+    n_known = learner.examples_seen + learner.extra_targets  # taught records count too
+    states = zip(n_known.tolist(), learner.status, strict=True)
     for run, (seen, status) in enumerate(states):
         if seen < 2 or status != "ok":
             fault = f"has seen {seen} examples" if status == "ok" else f"has {status}"
