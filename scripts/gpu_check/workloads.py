@@ -1,7 +1,7 @@
 """Learners with random rows of their width, as the checks need them."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -24,7 +24,7 @@ class Workload:
         details += [f"{self.n_classes} classes"] * (self.n_classes > 2) + ["sparse"] * self.sparse
         return ", ".join([self.learner, f"d = {self.n_features:,}", *details])
 
-    def prepare(self, n_runs: int = 1, n_steps: int = 3, device: str = "cpu") -> Callable[[], Any]:
+    def prepare(self, n_runs: int = 1, n_steps: int = 3, device: str = "cpu") -> partial[Any]:
         """Return a call of ``learn`` by a new learner on the Triton backend."""
         generator, n_rows = torch.Generator().manual_seed(0), min(n_steps, 2**24 // self.n_features)
         x = torch.randn(n_rows, self.n_features, generator=generator)
@@ -42,4 +42,4 @@ class Workload:
             y = 2 * y - 1
         x = x.double().to_sparse_csr() if self.sparse else x.double()
         x, y, order, stream = (tensor.to(device) for tensor in (x, y, order, stream))
-        return lambda: learner.learn(x, y, order=order, stream=stream)
+        return partial(learner.learn, x, y, order=order, stream=stream)

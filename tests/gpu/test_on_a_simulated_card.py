@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 
+import torchbudget as tb
 from scripts.gpu_check.workloads import Workload
 from scripts.gpu_simulator import simulated_cuda
 from torchbudget.cli import app
@@ -55,6 +57,40 @@ def test_the_work_around_a_kernel_does_not_grow_with_the_runs_or_the_rows(worklo
     n_kernels, n_operations, n_waits = costs[0]
     assert costs[1] == costs[0]
     assert (n_kernels, n_operations <= 80, n_waits <= 15) == (1, True, True), str(counts)
+
+
+@pytest.mark.parametrize(
+    ("k", "n_classes", "most"),
+    [([4], 2, (150, 10)), ([2, 16, 200], 2, (150, 10)), ([4], 3, (4000, 60))],
+    ids=["one k", "mixed k", "classes"],
+)
+def test_moments_cost_the_same_operations_for_any_number_of_runs(k, n_classes, most):
+    costs = []
+    for n_runs in 3, 12:
+        workload = Workload("AdaptiveMoments", 200, {"k": k * (n_runs // len(k))}, n_classes)
+        with simulated_cuda() as counts:
+            learn = workload.prepare(n_runs, 200, "cuda")
+            counts.clear()
+            learner = learn.func.__self__
+            learn()
+            learning = counts.operations.total(), counts.waits.total()
+            counts.clear()
+            assert learner.weight.is_cuda
+        assert all(n <= limit for n, limit in zip(learning, most, strict=True)), learning
+        assert (counts.operations.total() <= 700, counts.waits.total() <= 5) == (True, True)
+        costs.append(learning)
+    assert costs[0] == costs[1]
+
+
+@pytest.mark.parametrize("cls", [tb.AER, tb.AdaptiveMoments])
+def test_a_fetch_may_return_a_list_of_the_card_s_scalars(cls):
+    x, y = torch.arange(24.0).view(4, 6) / 24, torch.tensor([1.0, -1, -1, 1])
+    expected = cls(6, k=2)
+    expected.learn(x, y)
+    with simulated_cuda():
+        learner, on_card = cls(6, k=2, device="cuda"), x.cuda()
+        learner.learn_by_fetching(lambda row, columns: [on_card[row, j] for j in columns], y)
+        torch.testing.assert_close(learner.weight.cpu(), expected.weight)
 
 
 def test_an_interrupted_sweep_resumes_to_the_same_tables(tmp_path, monkeypatch):
