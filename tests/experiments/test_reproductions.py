@@ -79,6 +79,19 @@ def test_ten_class(tmp_path, data_file):
         assert (runs["labels_queried"] / runs["max_labels"]).between(0.9, 1).all()
 
 
+@pytest.mark.long
+def test_acquisition(tmp_path, data_file):
+    data_file("MNIST/raw")
+    figures, (by_k, confident, no_full_row) = quick("acquisition", tmp_path)
+    assert figures == {"acquisition", "acquired-pixels"}
+    chosen, fixed, tree = (
+        float(by_k.loc["20", method]) for method in ("Acquirer", "BestSubset", "decision tree")
+    )
+    assert chosen > max(fixed, tree) > 50
+    assert first_number(confident["mean pixels"]).is_monotonic_increasing
+    assert (first_number(no_full_row["Acquirer"]) > 20).all()
+
+
 def test_newswire(tmp_path, data_file, monkeypatch):
     archive = data_file("reuters/reuters21578.tar.gz")
     (tmp_path / archive.name).symlink_to(archive)

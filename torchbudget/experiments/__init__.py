@@ -4,7 +4,14 @@ import os
 from pathlib import Path
 from typing import Any
 
-from torchbudget.experiments import attribute_limits, low_noise, mnist_pairs, newswire, ten_class
+from torchbudget.experiments import (
+    acquisition,
+    attribute_limits,
+    low_noise,
+    mnist_pairs,
+    newswire,
+    ten_class,
+)
 from torchbudget.experiments.study import Measurement, Spec, Study, Sweep
 from torchbudget.report.page import Page
 from torchbudget.sweep import SweepError, read_sweep, run_sweep
@@ -20,7 +27,7 @@ _STUDIES: dict[str, Study] = {
     "newswire": newswire,
     "ten-class": ten_class,
 }
-_MEASUREMENTS: dict[str, Measurement] = {}
+_MEASUREMENTS: dict[str, Measurement] = {"acquisition": acquisition}
 NAMES = (*_STUDIES, *_MEASUREMENTS)
 
 
