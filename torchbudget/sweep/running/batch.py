@@ -11,7 +11,8 @@ from torchbudget.data.source import Generator
 from torchbudget.description import coefficients
 from torchbudget.sweep.running.building import build, inner
 from torchbudget.sweep.running.loading import Loader
-from torchbudget.sweep.running.scores import holdout_scores, over_its_floor, regret
+from torchbudget.sweep.running.pools import Labelling
+from torchbudget.sweep.running.scores import holdout_scores, over_its_floor, regret, scores_of
 from torchbudget.sweep.running.streams import (
     GeneratedStreams,
     Holdout,
@@ -19,6 +20,7 @@ from torchbudget.sweep.running.streams import (
     StoredStreams,
     Streams,
 )
+from torchbudget.sweep.spec.catalogue import is_pool
 from torchbudget.sweep.spec.grid import Grid
 from torchbudget.sweep.spec.metrics import ALWAYS_SCORED, NEED_CLASSES
 from torchbudget.sweep.storage.directory import STATUSES
@@ -56,7 +58,7 @@ class Batch:
         self._is_priced = any(
             v for key in ("prices", "panels") for v in settings.levels.get(key, ())
         )
-        loaded: dict[int, Any] = load(task, self.seeds.tolist(), self._is_sampler)
+        loaded: dict[int, Any] = load.for_learner(task, self.seeds.tolist(), info)
         data = loaded[int(self.seeds[0])]
         self._shape = Shape.of(load.sources[task], data)
         self._metrics = [
@@ -67,15 +69,23 @@ class Batch:
             if isinstance(data, Generator)
             else StoredStreams([loaded[s] for s in self.seeds.tolist()], self.seeds, splits, device)
         )
-        self.module = build(
-            info.cls, settings, self.seeds, self._streams.lengths, self._shape, device, backend
-        )
+        self._labelling, lengths = None, self._streams.lengths
+        about = self._shape, device, backend
+        if is_pool(info.cls):
+            self._labelling = Labelling(
+                info.cls, settings, self.seeds, self._streams.pool(), *about
+            )
+            self.module = self._labelling.sampler
+            lengths = np.full(len(runs), self._labelling.n_labels)
+            early = self._labelling.whole_batches(curve_steps(grid.curve, max(lengths[0], 1)))
+        else:
+            self.module = build(info.cls, settings, self.seeds, lengths, *about)
+            early = curve_steps(grid.curve, self._shape.n_rows)
         self.learner = inner(self.module)
-        self._ends = np.maximum(self._streams.lengths // divisor, 1)
+        self._ends = np.maximum(lengths // divisor, 1)
         self._streams.end_at(self._ends)
         self._is_fold = np.array([split.n_folds > 0 for split in splits])
         self.n_steps, self.step = int(self._ends.max()), 0
-        early = curve_steps(grid.curve, self._shape.n_rows)
         self.stops = [*early[early < self._ends[~self._is_fold].max(initial=0)].tolist()]
         self.stops.append(self.n_steps)
         self.kernel_seconds = 0.0
@@ -91,17 +101,14 @@ class Batch:
     def advance(self, block_steps: int, scored: bool = True) -> None:
         """Learn up to the next multiple of ``block_steps``, or the next point of the curve."""
         point = int(np.searchsorted(self.stops, self.step, side="right"))
+        block_steps = self._labelling.batch if self._labelling else block_steps
         stop = min(self.stops[point], (self.step // block_steps + 1) * block_steps)
-        block = self._streams.block(self.step, stop)
-        best = None
-        if scored and self._is_sampler and isinstance(self._streams, GeneratedStreams):
-            best = self._streams.generator.best_margin(self._streams.seeds, block["x"])
-        started = time.perf_counter()
-        trace = self.module.learn(**block, trace=best is not None)
-        self.kernel_seconds += time.perf_counter() - started
-        if best is not None:
-            self._regret += regret(trace.margin, best, block["stream"])
-            self._has_regret = True
+        if self._labelling:
+            started = time.perf_counter()
+            self._labelling.advance_to(stop)
+            self.kernel_seconds += time.perf_counter() - started
+        else:
+            self._learn(self._streams.block(self.step, stop), scored)
         self.step = stop
         if scored and stop == self.stops[point]:
             self.score(point)
@@ -143,6 +150,17 @@ class Batch:
         self._scores, self.step = within(state, "score."), int(state["step"])
         self._regret.copy_(torch.from_numpy(state["regret"]))
 
+    def _learn(self, block: dict[str, torch.Tensor], scored: bool) -> None:
+        best = None
+        if scored and self._is_sampler and isinstance(self._streams, GeneratedStreams):
+            best = self._streams.generator.best_margin(self._streams.seeds, block["x"])
+        started = time.perf_counter()
+        trace = self.module.learn(**block, trace=best is not None)
+        self.kernel_seconds += time.perf_counter() - started
+        if best is not None:
+            self._regret += regret(trace.margin, best, block["stream"])
+            self._has_regret = True
+
     def _tests_for(self, linear: object) -> list[Holdout]:
         if self._tests is None:
             self._tests = list(self._streams.tests())
@@ -151,20 +169,34 @@ class Batch:
                 self._tests = [over_its_floor(holdout, n_scorings) for holdout in self._tests]
         return self._tests
 
-    def _measures(self, module: Any, due: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-        learner: Any = inner(module)
-        linear, seen = coefficients(learner), learner.examples_seen
-        found = {"examples_seen": seen}
-        if self._is_sampler:
-            found |= {
-                "attributes_read": seen * self._shape.n_features,
-                "labels_queried": learner.labels_queried,
+    def _scored(self, module: Any, linear: Any, runs: np.ndarray, holdout: Holdout) -> np.ndarray:
+        if self._labelling:
+            margins = self._labelling.margins(holdout.x)[runs]
+            return scores_of([margins], holdout.y, self._metrics)
+        return holdout_scores(module, linear, torch.from_numpy(runs), holdout, self._metrics)
+
+    def _counters(self, learner: Any) -> dict[str, torch.Tensor]:
+        seen = learner.examples_seen
+        if not self._is_sampler:
+            found = {"attributes_read": learner.attributes_read, "labels_queried": seen}
+            return found | {"examples_seen": seen}
+        if self._labelling:  # it has looked at every row, and keeps every label
+            found, seen = {"examples_stored": seen}, torch.full_like(seen, learner.n_rows)
+        else:
+            found = {
                 "examples_stored": learner.examples_stored,
                 "online_error": learner.online_mistakes.double() / seen,
                 "online_f1": learner.online_f1,
             }
-        else:
-            found |= {"attributes_read": learner.attributes_read, "labels_queried": seen}
+        return found | {
+            "examples_seen": seen,
+            "attributes_read": seen * self._shape.n_features,
+            "labels_queried": learner.labels_queried,
+        }
+
+    def _measures(self, module: Any, due: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+        learner: Any = inner(module)
+        linear, found = coefficients(learner), self._counters(learner)
         if self._is_priced:
             found["cost"] = learner.cost
         if self._has_regret:
@@ -183,8 +215,7 @@ class Batch:
             for holdout in holdouts:
                 first, stop = before[[holdout.runs.start, holdout.runs.stop]]
                 if len(runs := first + np.flatnonzero(wanted[first:stop])):
-                    chosen = torch.from_numpy(runs)
-                    scores[:, runs] = holdout_scores(module, linear, chosen, holdout, self._metrics)
+                    scores[:, runs] = self._scored(module, linear, runs, holdout)
                     status[runs[~np.isfinite(scores[0, runs])]] = STATUSES.index("diverged")
             if not np.isnan(scores[1]).all():
                 for measure, values in zip(measures, scores, strict=True):

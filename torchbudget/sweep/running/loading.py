@@ -1,13 +1,16 @@
 """Load a sweep's tasks, and stop if their data is no longer what the sweep began with."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import torch
 
 from torchbudget.data.disk import FileStamp, stamp
 from torchbudget.data.source import DataError, Dataset, Generator, Source
+from torchbudget.sweep.spec.catalogue import is_pool
 from torchbudget.sweep.spec.grid import Task
+from torchbudget.sweep.spec.provenance import LearnerInfo
 
 
 class Loader:
@@ -39,6 +42,15 @@ class Loader:
                 self._kept.popitem()  # the newest: learners go through the seeds in a cycle
             self._kept[key] = found[key]
         return {seed: found[key] for seed, key in keys.items()}
+
+    def for_learner(
+        self, task: int, seeds: list[int], learner: LearnerInfo
+    ) -> dict[int, Dataset | Generator]:
+        if is_pool(learner.cls):  # it alone asks for labels that may be real numbers
+            with suppress(DataError):
+                return self(task, seeds, True)
+            return self(task, seeds, False)
+        return self(task, seeds, learner.family == "labels")
 
     def _load(self, task: int, seeds: list[int], for_samplers: bool) -> list[Dataset | Generator]:
         source = self.sources[task]

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torchbudget.sweep.running.batch import saved_runs, within
+from torchbudget.sweep.running.costs import Costs
 from torchbudget.sweep.running.machine import Machine
-from torchbudget.sweep.running.sizing import Costs, alike
+from torchbudget.sweep.running.sizing import alike
 from torchbudget.sweep.running.trial import faster_devices
 from torchbudget.sweep.spec.grid import Grid, name_of
 from torchbudget.sweep.storage.directory import Finished, version_of

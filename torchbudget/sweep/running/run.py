@@ -14,11 +14,11 @@ import torch
 from torchbudget.sweep.results.halving import Round, rounds
 from torchbudget.sweep.results.tables import Tables
 from torchbudget.sweep.running.changes import edits, other_versions
+from torchbudget.sweep.running.costs import Costs
 from torchbudget.sweep.running.loading import Loader
 from torchbudget.sweep.running.machine import Machine
 from torchbudget.sweep.running.plan import Plan, Tile, stored_plan
 from torchbudget.sweep.running.progress import Bar
-from torchbudget.sweep.running.sizing import Costs
 from torchbudget.sweep.running.tile import Tally, TileRun
 from torchbudget.sweep.running.trial import placement_text
 from torchbudget.sweep.running.workers import dealt_positions, is_leader, n_launched, parse_shard

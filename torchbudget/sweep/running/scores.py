@@ -1,6 +1,6 @@
 """Score many runs at once. Comparisons write floats in place, which halves torch's passes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,19 +54,27 @@ def holdout_scores(
     n_cells = min(_CELLS_IN_CACHE * max(n_features // 16, 1), _MOST_CELLS)
     n_cells = _CELLS_ON_A_CARD if x.is_cuda else n_cells
     n_cells = n_cells if holdout.floor is None else n_rows * _RUNS_OVER_A_FLOOR
-    found, extra = [], []
-    for some in runs.to(module.device).split(max(n_cells // (n_rows * n_heads), 1)):
+
+    def margins_of(some: Tensor) -> Tensor:
         if linear is None:
             part = module if is_whole and len(some) == module.n_runs else module.select(some)
-            margins = part.to(x.device)(x).movedim(0, -1)
-        else:
-            weight, bias = (part.index_select(0, some).to(x.device, x.dtype) for part in linear)
-            product = _product(weight.flatten(0, -2), x, holdout.floor)
-            margins = product.unflatten(0, bias.shape).add_(bias[..., None])
-        extra.append([measured(metric, margins, holdout.y) for metric in metrics])
-        found.append((_one_head if n_heads == 1 else _several_heads)(margins, holdout.y))
+            return part.to(x.device)(x).movedim(0, -1)
+        weight, bias = (part.index_select(0, some).to(x.device, x.dtype) for part in linear)
+        product = _product(weight.flatten(0, -2), x, holdout.floor)
+        return product.unflatten(0, bias.shape).add_(bias[..., None])
+
+    groups = runs.to(module.device).split(max(n_cells // (n_rows * n_heads), 1))
+    return scores_of(map(margins_of, groups), holdout.y, metrics)
+
+
+def scores_of(groups: Iterable[Tensor], y: Tensor, metrics: Sequence[Metric]) -> np.ndarray:
+    """Return the same from the margins of one group of runs after another. It overwrites them."""
+    found, extra = [], []
+    for margins in groups:
+        extra.append([measured(metric, margins, y) for metric in metrics])
+        found.append((_one_head if margins.dim() == 2 else _several_heads)(margins, y))
     squared, wrong = (torch.cat(parts).double() for parts in zip(*found, strict=True))
-    usual = (torch.stack([squared / n_heads, wrong]) / n_rows).cpu()
+    usual = (torch.stack([squared, wrong]) / len(y)).cpu()
     return torch.vstack([usual, *map(torch.cat, zip(*extra, strict=True))]).numpy()
 
 
@@ -109,4 +117,4 @@ def _one_head(margins: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
 def _several_heads(margins: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     classes = torch.arange(margins.shape[1], device=y.device)[:, None]
     wrong = (margins.max(1).indices != y).sum(1)
-    return margins.sub_(2 * (y == classes) - 1).square_().sum((1, 2)), wrong
+    return margins.sub_(2 * (y == classes) - 1).square_().sum((1, 2)) / len(classes), wrong

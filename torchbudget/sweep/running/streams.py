@@ -103,6 +103,11 @@ class StoredStreams:
         order = self._order[:, start:stop]
         return {"x": self._x, "y": self._y, "order": order, "stream": self._stream}
 
+    def pool(self) -> tuple[Tensor, Tensor]:
+        """Return the first stream's rows in their stored order."""
+        rows = self._order[0, : self.lengths[0]].sort().values
+        return _take_rows(self._x, rows), self._y[rows]
+
     def tests(self) -> Iterator[Holdout]:
         return iter(self._tests)
 
@@ -142,6 +147,10 @@ class GeneratedStreams:
     def block(self, start: int, stop: int) -> dict[str, Tensor]:
         x, y = self._rows(start, stop)
         return {"x": x, "y": y, "stream": self._stream}
+
+    def pool(self) -> tuple[Tensor, Tensor]:
+        x, y = self._rows(0, self.generator.n_examples)
+        return x[0], y[0]
 
     def tests(self) -> Iterator[Holdout]:
         return iter(self._tests)

@@ -8,8 +8,9 @@ import numpy as np
 
 from torchbudget import memory
 from torchbudget.sweep.running.batch import Batch
+from torchbudget.sweep.running.costs import Costs
 from torchbudget.sweep.running.machine import Machine
-from torchbudget.sweep.running.sizing import Cost, Costs, Sizer, alike
+from torchbudget.sweep.running.sizing import Cost, Sizer, alike
 from torchbudget.sweep.storage.directory import log
 
 _TRIAL_SECONDS = 0.5

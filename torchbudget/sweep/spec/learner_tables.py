@@ -4,11 +4,11 @@ from typing import Any
 
 from torchbudget.description import Parameter, describe
 from torchbudget.learner import Learner
-from torchbudget.registry import learner_classes
 from torchbudget.settings import COUNT, Domain, SettingError
 from torchbudget.sweep.errors import SweepError
 from torchbudget.sweep.spec import prices
 from torchbudget.sweep.spec.axes import MAX_VALUES, axis, from_range, is_count, is_range
+from torchbudget.sweep.spec.catalogue import our_learners, spec_keys
 from torchbudget.sweep.spec.names import Names
 from torchbudget.sweep.spec.provenance import LearnerInfo
 from torchbudget.sweep.spec.settings import Draws
@@ -18,7 +18,7 @@ _ELSEWHERE = {"n_examples": "Set it under [data].", "seed": "Set `seeds` at the 
 
 
 def find_learner(table: dict[str, Any], place: str, names: Names) -> tuple[str, LearnerInfo]:
-    ours, name = learner_classes(), table.get("name")
+    ours, name = our_learners(), table.get("name")
     if isinstance(name, str) and name in ours:
         return name, LearnerInfo.of(ours[name])
     if not isinstance(name, str) or ":" not in name:
@@ -40,7 +40,7 @@ def learner_axes(
 ) -> dict[str, list[Any]]:
     """Return the values of each key, "learner" and the defaults included."""
     assert learner.cls is not None
-    keys = {k: key for k, key in describe(learner.cls).parameters.items() if k in learner.roles}
+    keys = spec_keys(learner.cls)
     for key in table:
         if key not in ("name", "samples", *keys):
             advice = _ELSEWHERE.get(key) or choices(key, [*keys, "samples"])

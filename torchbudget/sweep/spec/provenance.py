@@ -27,10 +27,12 @@ class LearnerInfo:
 
     @classmethod
     def of(cls, learner: "type[Learner]", code: str = "") -> Self:
-        about = describe(learner)
-        keys = {k: key for k, key in about.parameters.items() if key.role is not Role.LENGTH}
+        from torchbudget.sweep.spec.catalogue import is_pool, spec_keys
+
+        about, keys = describe(learner), spec_keys(learner)
         roles = {name: key.role for name, key in keys.items()}
         shared = tuple(name for name, key in keys.items() if not key.per_run)
+        shared += ("max_labels",) * is_pool(learner)  # the end of its curve
         return cls(about.family, about.version, code, roles, shared, learner)
 
     @classmethod
@@ -72,6 +74,6 @@ def is_users_source(name: str) -> bool:
 
 @functools.cache
 def _built_in(name: str) -> LearnerInfo | None:
-    from torchbudget.registry import learner_classes
+    from torchbudget.sweep.spec.catalogue import our_learners
 
-    return LearnerInfo.of(cls) if (cls := learner_classes().get(name)) else None
+    return LearnerInfo.of(cls) if (cls := our_learners().get(name)) else None

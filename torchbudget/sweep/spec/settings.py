@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from torchbudget.description import Parameter, Role, describe
+from torchbudget.description import Parameter
 
 _UNKNOWN = 2**31 - 1  # the code of a value that these settings do not have
 
@@ -25,12 +25,9 @@ def size(axes: dict[str, list[Any]]) -> int:
 
 @functools.cache
 def keys_of(learner: str) -> dict[str, Parameter]:
-    """Return the keys that tell a learner's settings apart. The data gives ``n_examples``."""
-    from torchbudget.registry import learner_classes  # imports torch
+    from torchbudget.sweep.spec.catalogue import our_learners, spec_keys  # imports torch
 
-    cls = learner_classes().get(learner)
-    parameters = describe(cls).parameters if cls else {}
-    return {key: about for key, about in parameters.items() if about.role is not Role.LENGTH}
+    return spec_keys(cls) if (cls := our_learners().get(learner)) else {}
 
 
 @dataclass(frozen=True)

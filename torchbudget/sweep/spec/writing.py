@@ -9,9 +9,9 @@ from pydantic import BaseModel, ValidationError
 
 from torchbudget import user_code
 from torchbudget.data.files.reading import printable
-from torchbudget.registry import learner_classes
 from torchbudget.settings import MAX_RUNS
 from torchbudget.sweep.errors import SweepError
+from torchbudget.sweep.spec.catalogue import our_learners
 from torchbudget.sweep.spec.options import Options
 from torchbudget.sweep.spec.provenance import TENSORS
 
@@ -95,7 +95,7 @@ def _named(value: Any, given: dict[str, Any]) -> Any:
     if _is_rows(value):
         name = TENSORS
     elif callable(value):
-        ours = {id(cls): name for name, cls in learner_classes().items()}
+        ours = {id(cls): name for name, cls in our_learners().items()}
         name = ours.get(id(value)) or user_code.name_of(value)
     else:
         return [_named(item, given) for item in value] if isinstance(value, list | tuple) else value

@@ -1,0 +1,40 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from pytest import approx  # noqa: PT013
+
+import torchbudget as tb
+from torchbudget.sweep import SweepError, load_run, read_sweep
+from torchbudget.sweep.running.streams import permutation
+
+POOL = {"name": "pool-sampler", "strategy": ["auto", "random"], "max_labels": 25}
+
+
+@pytest.mark.parametrize(("classes", "validation"), [([3, 5], None), ([1, 4, 7], 0.25)])
+def test_each_point_is_what_a_lone_pool_gives(sweep, classes, validation):
+    keys = {"source": "digits", "classes": classes}
+    spec = {"seeds": 2, "curve": [7, 20], "validation": validation, "data": keys}
+    sweep(spec | {"metrics": ["auc"], "learners": [POOL]})
+    curves, data = read_sweep("out").curves, tb.data.load(**keys)
+    assert curves["step"].tolist() == curves["labels_queried"].tolist() == [10, 20, 25] * 4
+    assert (curves["test_auc"][2::3] > 0.8).all()
+    y, y_test = (part.clamp_min(0).long() for part in (data.y, data.y_test))
+    for row in curves.itertuples():
+        n_held = round((validation or 0) * len(y))
+        rows = np.sort(permutation(len(y), row.seed)[: len(y) - n_held])
+        pool = tb.PoolSampler(data.x[rows], len(classes), strategy=row.strategy, seed=row.seed)
+        pool.learn(y[rows], row.step)
+        wrong = pool(data.x_test)[:, 0].argmax(1) != y_test
+        assert (row.test_error, row.examples_seen) == (approx(wrong.double().mean()), len(rows))
+    assert torch.equal(load_run("out", -1).labels.isnan(), pool.labels.isnan())
+
+
+def test_a_pool_resumes_and_regresses_on_a_table(sweep, interrupt, table):
+    data = {"source": "file", "path": table(), "target": "a", "drop": ["label"]}
+    spec = {"seeds": 2, "curve": 2, "data": data, "learners": [POOL | {"batch": 5}]}
+    interrupt(3, spec)
+    pd.testing.assert_frame_equal(results := sweep(spec), sweep(spec, "unbroken"))
+    assert results["test_mse"].notna().all()
+    with pytest.raises(SweepError, match=r"learners\[0\].batch = 0: must be"):
+        sweep(spec | {"learners": [POOL | {"batch": 0}]})
