@@ -288,7 +288,9 @@ def test_the_built_in_metrics_agree_with_scikit_learn(n_classes):
         "mae": [oracle.mean_absolute_error(signs.T, run.T) for run in margins],
     }
     for name, values in expected.items():
-        found = measured(Metric(name, True), torch.tensor(margins).float(), torch.tensor(targets))
+        found = measured(
+            Metric(name, True), torch.tensor(margins).float(), torch.tensor(targets).double()
+        )
         assert found.tolist() == pytest.approx(values), name
 
 

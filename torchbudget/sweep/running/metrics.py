@@ -39,7 +39,7 @@ def measured(metric: Metric, margins: Tensor, y: Tensor) -> Tensor:
 def _auc(margins: Tensor, y: Tensor) -> Tensor:
     """Ties count half. With several classes, the mean of each class against the rest."""
     if margins.dim() == 3:
-        areas = [_auc(margins[:, c], 2 * (y == c) - 1) for c in y.unique().tolist()]
+        areas = [_auc(margins[:, c], 2 * (y == c) - 1) for c in y.long().unique().tolist()]
         return torch.stack(areas).mean(0)
     positive = margins[:, y > 0].contiguous()
     negative = margins[:, y <= 0].contiguous().sort().values
