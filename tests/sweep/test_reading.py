@@ -2,13 +2,20 @@
 
 import ast
 import graphlib
+import subprocess
+import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import torchbudget.sweep.results
 from torchbudget.sweep import SweepError, SweepTables, best_settings, compare, read_sweep
+from torchbudget.sweep.results import curves
+from torchbudget.sweep.results.ranking import rank
+from torchbudget.sweep.results.reading import open_runs
 
 SAMPLERS = [
     {"name": "ss", "threshold": [0.1, 1]},
@@ -19,13 +26,13 @@ SAMPLERS = [
 def test_tables_unpack_and_rebuild_as_in_the_first_release(sweep, spec):
     sweep(spec)
     tables = read_sweep("out")
-    results, curves, keys, data, planned, finished, text, versions, notes, stored = tables
+    results, points, keys, data, planned, finished, text, versions, notes, stored = tables
     rebuilt = SweepTables(
         pd.read_parquet("out/results.parquet"),
-        *(curves, keys, data, planned, finished, text, versions, notes, stored),
+        *(points, keys, data, planned, finished, text, versions, notes, stored),
     )
     pd.testing.assert_frame_equal(best_settings(rebuilt), best_settings(tables))
-    assert set(results["learner_version"]) == set(curves["learner_version"]) == {1}
+    assert set(results["learner_version"]) == set(points["learner_version"]) == {1}
 
 
 def test_a_selection_is_that_part_of_the_whole(sweep, spec):
@@ -92,6 +99,28 @@ def test_the_note_on_test_rows_follows_the_data(sweep, data, note):
     [found] = compare("out")["note"]
     assert note in found
     assert bool(found) == bool(note)
+
+
+def test_mean_curves_are_the_same_however_the_points_are_cut(sweep, spec, monkeypatch):
+    sweep(spec | {"seeds": 2})
+    sweep(spec | {"seeds": 4})  # each setting now lies in two parts
+    monkeypatch.setattr(curves, "_POINTS_A_PIECE", 1)
+    runs = open_runs("out")
+    found = curves.mean_curves(
+        curves.Ranked(rank(runs.tables)[0], runs.points), [0, 1], ["test_mse"]
+    )
+    points = read_sweep("out", where={"learner": "aer"}).curves.groupby(["k", "step"])
+    half = stats.t.ppf(0.975, 3) * points["test_mse"].sem()
+    wanted = np.stack([points["attributes_read"].mean(), points["test_mse"].mean(), half], 1)
+    np.testing.assert_allclose(found[["spent", "test_mse", "test_mse_half"]], wanted, 1e-9)
+
+
+def test_status_imports_neither_torch_nor_pandas(sweep, spec):
+    sweep(spec | {"validation": 0.2, "halving": {}})
+    command = [sys.executable, "-X", "importtime", "-m", "torchbudget", "status", "out"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "runs finished (100%)" in done.stdout
+    assert not {"torch", "pandas", "numba"} & set(done.stderr.split())
 
 
 def test_the_modules_that_read_results_import_no_circle():

@@ -13,6 +13,7 @@ from torchbudget.sweep.results.reading import Points
 
 # A straight line between points further apart than this, in spending, would be a guess.
 WIDEST_GAP = 4.0
+_POINTS_A_PIECE = 2**17
 
 
 class Ranked(NamedTuple):
@@ -31,30 +32,47 @@ class Place(NamedTuple):
 def points_of(
     ranked: Ranked, settings: np.ndarray, names: list[str]
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield points of these settings' runs, as positions in ``ranking.rows`` and their values."""
+    """Yield points of these settings' runs, as positions in ``ranking.rows`` and their values.
+
+    A run's points come together. Small parts are joined, since each piece has a fixed cost.
+    """
     runs = np.flatnonzero(np.isin(ranked.ranking.setting, settings))
-    if len(runs):
-        for at, values in ranked.points(ranked.ranking.rows[runs], names):
-            yield runs[at], values
+    held, n_points = [], 0
+    for at, values in ranked.points(ranked.ranking.rows[runs], names) if len(runs) else ():
+        held.append((runs[at], values))
+        if (n_points := n_points + len(at)) >= _POINTS_A_PIECE:
+            yield _joined(held)
+            held, n_points = [], 0
+    if n_points:
+        yield _joined(held)
+
+
+def _joined(pieces: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    runs, values = zip(*pieces, strict=True)
+    return np.concatenate(runs), np.concatenate(values, 1)
 
 
 def mean_curves(ranked: Ranked, settings: np.ndarray, scores: list[str]) -> pd.DataFrame:
     """Return, by setting and step, the means of ``spent`` and each score, with its ``_half``."""
-    ranking = ranked.ranking
+    ranking, columns = ranked.ranking, ["examples_seen", "spent", *scores]
     names = ["step", "examples_seen", ranking.paid, *scores]
-    columns = ["step", "examples_seen", "spent", *scores]
-    index = pd.MultiIndex.from_arrays([np.empty(0, int), np.empty(0)], names=["setting", "step"])
-    count, total, squares = (pd.DataFrame(0.0, index, columns[1:]) for _ in range(3))
-    for runs, values in points_of(ranked, settings, names):
-        piece = pd.DataFrame(np.where(np.isfinite(values), values, np.nan).T, columns=columns)
-        by = [pd.Series(ranking.setting[runs], name="setting"), piece.pop("step")]
-        count = count.add(piece.groupby(by).count(), fill_value=0)
-        total = total.add(piece.groupby(by).sum(), fill_value=0)
-        squares = squares.add((piece**2).groupby(by).sum(), fill_value=0)
+
+    def sums(runs: np.ndarray, values: np.ndarray) -> pd.DataFrame:
+        known = np.isfinite(values[1:])
+        terms = np.where(known, values[1:], 0)
+        table = pd.DataFrame(np.concatenate([known, terms, terms**2]).T)
+        return table.groupby([ranking.setting[runs], values[0]]).sum()
+
+    found = sums(np.empty(0, int), np.empty((len(names), 0)))
+    for piece in points_of(ranked, settings, names):
+        found = pd.concat([found, sums(*piece)]).groupby(level=[0, 1]).sum()
+    index = found.index.set_names(["setting", "step"])
+    count, total, squares = (
+        pd.DataFrame(a, index, columns) for a in np.split(found.to_numpy(), 3, 1)
+    )
     mean = total / count
     variance = ((squares - total * mean) / (count - 1).where(count > 1)).clip(lower=0)
-    halves = {f"{s}_half": half_width(np.sqrt(variance[s]), count[s]) for s in scores}
-    return mean.assign(**halves).sort_index()
+    return mean.assign(**{f"{s}_half": half_width(np.sqrt(variance[s]), count[s]) for s in scores})
 
 
 def by_setting(curves: pd.DataFrame, score: str) -> dict[int, np.ndarray]:

@@ -1,8 +1,9 @@
 """Open a sweep's directory, and find each run's final record. ``status`` needs no more."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,35 @@ from torchbudget.sweep.spec.grid import Grid
 from torchbudget.sweep.spec.options import Halving
 from torchbudget.sweep.storage.directory import STATUSES, Directory, Finished
 from torchbudget.sweep.storage.files import DamagedError, read_bundle
+
+
+class Parts(NamedTuple):
+    """Where the runs' curves lie."""
+
+    grid: Grid
+    paths: list[Path]
+    of_run: np.ndarray  # a position in paths
+
+    def points(
+        self, runs: np.ndarray, names: list[str]
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Yield the points of these runs, which are sorted, a part at a time.
+
+        Each point has its run's position in ``runs``, its own in that run's curve, and its values
+        as a column of [names, points].
+        """
+        parts = self.of_run[runs]
+        for index in np.unique(parts).tolist():
+            part = read_bundle(self.paths[index])
+            theirs, counts = self.grid.locate(part), part.arrays["n_points"]
+            at = np.searchsorted(runs, theirs).clip(max=len(runs) - 1)
+            used = np.flatnonzero(np.repeat((runs[at] == theirs) & (parts[at] == index), counts))
+            values, measures = np.full((len(names), len(used)), np.nan), part.header["measures"]
+            for row, name in enumerate(names):
+                if name in measures:
+                    values[row] = part.arrays["points"][used, measures.index(name)]
+            place = used - np.repeat(counts.cumsum() - counts, counts)[used]
+            yield np.repeat(at, counts)[used], place, values
 
 
 class Records:
@@ -29,6 +59,10 @@ class Records:
         for divisor in self._used:
             np.copyto(parts, self.finished.part(divisor), where=self.divisors == divisor)
         return parts
+
+    def on_disk(self) -> Parts:
+        paths = [self.finished.directory.part(tile) for tile in self.finished.tiles]
+        return Parts(self.grid, paths, self.parts())
 
     def last(self, name: str) -> np.ndarray:
         """Return a measure of every run of the grid at its last point, or NaN."""

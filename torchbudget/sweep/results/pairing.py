@@ -15,7 +15,7 @@ MOST_UNMATCHED = 20  # budgets of one learner on one task that are paired by the
 def entrants(ranking: Ranking) -> pd.DataFrame:
     """Return the winners. ``budget`` numbers each task and budget, whatever the learner."""
     winners = ranking.winners
-    table = ranking.standings.iloc[winners]
+    table = ranking.standings[["task", "stated", "spent"]].iloc[winners].astype({"task": int})
     parts = [
         np.where(mask[winners], pd.factorize(ranking.keys[key].iloc[winners])[0], -1)
         for key, mask in ranking.is_budget.items()
@@ -24,7 +24,7 @@ def entrants(ranking: Ranking) -> pd.DataFrame:
     # Two rules' thresholds mean different things, though their values be equal.
     owner = np.where(table["stated"], -1, learner)
     budget = combined([table["task"], owner, *parts])
-    return table[["task", "stated", "spent"]].assign(
+    return table.assign(
         setting=winners, learner=learner, budget=budget, size=np.log1p(table["spent"])
     )
 

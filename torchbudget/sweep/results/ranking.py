@@ -267,4 +267,5 @@ def _ranking(
         score=score,
         spent=units,
     )
+    table = table.astype(dict.fromkeys(table.select_dtypes("int64"), np.int32))
     return Ranking(tables, family, criterion, paid, keys, is_budget, table, rows, setting)

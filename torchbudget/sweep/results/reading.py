@@ -66,11 +66,13 @@ def open_runs(sweep: SweepTables | str | os.PathLike[str]) -> Runs:
             f"expected what read_sweep returns, or a sweep's directory; got {type(sweep).__name__}."
         )
     manifest, tables = open_sweep(sweep)
+    parts, runs, results = tables.on_disk(), tables.runs, tables.compact()
+    pa.default_memory_pool().release_unused()
 
     def points(rows: np.ndarray, names: list[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        return ((at, values) for at, _, values in tables.points(tables.runs[rows], names))
+        return ((at, values) for at, _, values in parts.points(runs[rows], names))
 
-    return Runs(summarise(manifest, tables, tables.compact(), None), points)
+    return Runs(summarise(manifest, tables, results, None), points)
 
 
 def _check_names(tables: Tables, names: list[str]) -> None:

@@ -14,7 +14,7 @@ from torchbudget.sweep.results.terms import Terms
 from torchbudget.sweep.spec.data_tables import standalone
 from torchbudget.sweep.spec.options import Halving
 from torchbudget.sweep.storage.directory import STATUSES, Finished
-from torchbudget.sweep.storage.files import Bundle, read_bundle, replacing
+from torchbudget.sweep.storage.files import replacing
 
 _COUNTS = ("examples_seen", "attributes_read", "labels_queried", "examples_stored")
 _SCORES = ("test_mse", "test_error", "validation_mse", "validation_error")
@@ -69,6 +69,7 @@ class Tables(Records):
         stored = [name for name in wanted if name in ("step", *self.measures[:-1])]
         counts = self.last("n_points")[self.runs].astype(np.int64)
         ends, start, versions = counts.cumsum(), 0, self.last(_VERSION)
+        parts = self.on_disk()
         most_rows = max(memory // 2 // (8 * len(stored)), 1)
         if not len(self.runs):
             yield pa.table(dict(self._columns(self.runs, wanted, lambda _: np.empty(0))))
@@ -76,7 +77,7 @@ class Tables(Records):
             stop = np.searchsorted(ends, ends[start] + most_rows, side="right")
             runs, n_points = self.runs[start:stop], counts[start:stop]
             points, firsts = np.empty((len(stored), n_points.sum())), n_points.cumsum() - n_points
-            for at, place, values in self.points(runs, stored):
+            for at, place, values in parts.points(runs, stored):
                 points[:, firsts[at] + place] = values
             owners = np.repeat(runs, n_points)
             for first in range(0, len(owners), _ROWS_A_GROUP):
@@ -86,23 +87,6 @@ class Tables(Records):
                 yield pa.table(dict(self._columns(owners[rows], wanted, measures.__getitem__)))
             del points, measures
             start = int(stop)
-
-    def points(
-        self, runs: np.ndarray, names: list[str]
-    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Yield the points of these runs, which are sorted, a part at a time.
-
-        Each point has its run's position in ``runs``, its own in that run's curve, and its values
-        as a column of [names, points].
-        """
-        parts = self.parts()[runs]
-        for index in np.unique(parts).tolist():
-            part = read_bundle(self.finished.directory.part(self.finished.tiles[index]))
-            theirs, counts = self.grid.locate(part), part.arrays["n_points"]
-            at = np.searchsorted(runs, theirs).clip(max=len(runs) - 1)
-            used = np.flatnonzero(np.repeat((runs[at] == theirs) & (parts[at] == index), counts))
-            place = used - np.repeat(counts.cumsum() - counts, counts)[used]
-            yield np.repeat(at, counts)[used], place, _values(part, names, used)
 
     def write(self, results: pa.Table, memory: int) -> None:
         directory = self.finished.directory
@@ -185,14 +169,6 @@ def summarise(
         manifest["notes"],
         spec,
     )
-
-
-def _values(part: Bundle, names: list[str], points: np.ndarray) -> np.ndarray:
-    values, measures = np.full((len(names), len(points)), np.nan), part.header["measures"]
-    for row, name in enumerate(names):
-        if name in measures:
-            values[row] = part.arrays["points"][points, measures.index(name)]
-    return values
 
 
 def _column(values: list[Any]) -> pa.Array:
