@@ -1,6 +1,7 @@
 """What the numba kernels share: compiling, NumPy views, threads and random words."""
 
 import functools
+import gc
 import hashlib
 import sys
 import warnings
@@ -17,6 +18,7 @@ from numba.core import event
 from torch import Tensor
 
 from torchbudget.engines.block import Block
+from torchbudget.engines.linking import Entry, linked
 from torchbudget.guard import interruptible
 from torchbudget.philox import KEY_STEPS, LOW_HALF, MULTIPLIERS, ROUNDS
 
@@ -26,7 +28,7 @@ Parts: TypeAlias = Any  # a named tuple of such arrays
 _TASKS_PER_THREAD = 8
 _RUNS_WORTH_SHARING_ROWS = 16
 _STEPS_WORTH_THREADS = 256
-_SHARED_SOURCES = ("host.py", "dense.py", "simd.py", "../philox.py")
+_SHARED_SOURCES = ("host.py", "dense.py", "simd.py", "linking.py", "../philox.py")
 _NO_CACHE = (
     "torchbudget cannot store its compiled kernels, so each process compiles them again. "
     "Set NUMBA_CACHE_DIR to a folder that can be written."
@@ -40,7 +42,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     sources = [engines / name for name in _SHARED_SOURCES] + sorted(own.glob("*.py"))
     callees = b"".join(path.read_bytes() for path in sources if not path.name.startswith("gpu"))
     function.__qualname__ += f"_{hashlib.sha256(callees).hexdigest()[:12]}"
-    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", pipeline_class=Entry)(function)
     try:
         compiled.enable_caching()
     except RuntimeError:  # neither the package's folder nor the home folder can be written
@@ -51,8 +53,14 @@ def kernel(function: Callable[..., Any]) -> Any:
 def _compiled(function: Any, arguments: tuple[Any, ...]) -> Any:
     """Return the code for these arguments. Ctrl-C may stop its compilation, which is announced."""
     announcer = _Announcer(function.py_func.__module__.removeprefix("torchbudget.engines."))
-    with interruptible(), event.install_listener("numba:compile", announcer):
-        return function.compile(tuple(map(numba.typeof, arguments)))
+    was_collecting = gc.isenabled()
+    gc.disable()  # each pass over torch's objects would cost numba a third of a second
+    try:
+        with interruptible(), event.install_listener("numba:compile", announcer):
+            return function.compile(tuple(map(numba.typeof, arguments)))
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 class _Announcer(event.Listener):
@@ -68,13 +76,12 @@ class _Announcer(event.Listener):
         pass
 
 
+allocating: Any = linked()
 # Helpers of kernels cannot allocate: that spares them an atomic reference count on every array.
-_HELPER = {"_nrt": False, "error_model": "numpy", "no_cpython_wrapper": True}
-helper: Any = numba.njit(**_HELPER, no_cfunc_wrapper=True)
-inlined: Any = numba.njit(**_HELPER, no_cfunc_wrapper=True, forceinline=True)
+helper: Any = linked(_nrt=False)
+inlined: Any = linked(_nrt=False, forceinline=True)
 # Pasted in before typing, so that a large function used once is not also compiled on its own.
 pasted: Any = numba.njit(inline="always", error_model="numpy")
-allocating: Any = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 class HostBlock(NamedTuple):
