@@ -39,6 +39,50 @@ def add_scaled(
         store_up_to(target, start + i, left, multiply_add(new, scale, old))
 
 
+@inlined
+def sparse_dot(columns: Array, values: Array, first: int, end: int, b: Array, start: int) -> float:
+    """Return the inner product of some entries with a vector, in two chains of additions."""
+    even = odd = 0.0
+    for entry in range(first, end - 1, 2):
+        even += values[uint64(entry)] * simd.peek(b, start + columns[uint64(entry)])
+        odd += values[uint64(entry + 1)] * simd.peek(b, start + columns[uint64(entry + 1)])
+    if (end - first) & 1:
+        even += values[uint64(end - 1)] * simd.peek(b, start + columns[uint64(end - 1)])
+    return even + odd
+
+
+@inlined
+def add_sparse(
+    target: Array, scale: float, columns: Array, values: Array, first: int, end: int
+) -> None:
+    for entry in range(uint64(first), uint64(end)):
+        target[uint64(columns[entry])] += scale * values[entry]
+
+
+@helper
+def through_triangle(out: Array, triangle: Array, n: int, x: Array) -> float:
+    """Subtract ``MᵀMx``, and return ‖Mx‖². M's rows lie end to end; the vectors are padded."""
+    squares = 0.0
+    for row in range(0, n, 2):  # two rows share each load of x and store of the result
+        a, b, whole = row * (row + 1) // 2, (row + 1) * (row + 2) // 2, row & -WIDTH
+        b, n_b = (b, row + 2 - whole) if row + 1 < n else (a, 0)
+        a_end = load_up_to(triangle, a + whole, row + 1 - whole)
+        b_end, pack = load_up_to(triangle, b + whole, n_b), load_up_to(x, whole, n - whole)
+        pa, pb = multiply_add(a_end, pack, 0.0), multiply_add(b_end, pack, 0.0)
+        for j in range(0, whole, WIDTH):
+            pack = load(x, j)
+            pa = multiply_add(load(triangle, a + j), pack, pa)
+            pb = multiply_add(load(triangle, b + j), pack, pb)
+        sa, sb = -simd.total(pa), -simd.total(pb) if n_b else 0.0
+        squares += sa * sa + sb * sb
+        for j in range(0, whole, WIDTH):
+            sums = multiply_add(load(triangle, a + j), sa, load(out, j))
+            simd.store(out, j, multiply_add(load(triangle, b + j), sb, sums))
+        sums = multiply_add(a_end, sa, load(out, whole))
+        simd.store(out, whole, multiply_add(b_end, sb, sums))
+    return squares
+
+
 @helper
 def combine_rows(out: Array, matrix: Array, rows: Array, scales: Array, count: int) -> None:
     """Add ``scales[i]·matrix[rows[i]]`` to ``out`` for i below ``count``."""

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from numba import uint32, uint64
 from numba.core import event
+from numba.extending import is_jitted
 from torch import Tensor
 
 from torchbudget.engines.block import Block
@@ -101,12 +102,12 @@ class HostBlock(NamedTuple):
 def bind(function: Any, block: Block, *parts: Any) -> Callable[[], None]:
     """Return the compiled code itself: numba's dispatch costs more than a step does."""
     arguments = np.arange(len(block.stream)), *_views(block, parts)
-    return functools.partial(_compiled(function, arguments), *arguments)
+    return functools.partial(_compiled(_kernel_for(function, block), arguments), *arguments)
 
 
 def run_on_threads(function: Any, block: Block, *parts: Any) -> None:
     """Advance every run on torch's number of threads, with the runs of a stream side by side."""
-    views = _views(block, parts)
+    function, views = _kernel_for(function, block), _views(block, parts)
     runs = np.argsort(views[0].stream, kind="stable")
     if not function.signatures:
         _compiled(function, (runs, *views))
@@ -121,6 +122,11 @@ def run_on_threads(function: Any, block: Block, *parts: Any) -> None:
     # A pool that outlived the call would hang a forked child.
     with ThreadPoolExecutor(n_threads) as pool:
         list(pool.map(lambda task: function(task, *views), np.array_split(runs, n_tasks)))
+
+
+def _kernel_for(function: Any, block: Block) -> Any:
+    """An engine names a kernel, or a plain function that picks one."""
+    return function if is_jitted(function) else function(block)
 
 
 def _views(block: Block, parts: tuple[Any, ...]) -> list[Any]:

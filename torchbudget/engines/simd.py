@@ -13,6 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, register_model
+from numba.np.arrayobj import populate_array
 
 from torchbudget.engines.host import Array, allocating, inlined
 
@@ -183,20 +184,36 @@ def least(builder: Any, pack: Any) -> Any:
     return _call(builder, f"vector.reduce.fmin.v{WIDTH}f64", _DOUBLE, pack, fastmath=("nnan",))
 
 
-def _at_most(builder: Any, pack: Any, bound: Any) -> Any:
-    lanes = builder.fcmp_ordered("<=", pack, _spread(builder, bound))
+def _lanes_where(builder: Any, relation: str, pack: Any, bound: Any) -> Any:
+    lanes = builder.fcmp_ordered(relation, pack, _spread(builder, bound))
     return builder.zext(builder.bitcast(lanes, ir.IntType(WIDTH)), _I64)
 
 
 @_instruction(types.int64)
 def count_at_most(builder: Any, pack: Any, bound: Any) -> Any:
-    return builder.ctpop(_at_most(builder, pack, bound))
+    return builder.ctpop(_lanes_where(builder, "<=", pack, bound))
 
 
 @_instruction(types.int64)
 def first_at_most(builder: Any, pack: Any, bound: Any) -> Any:
     """Return the first lane that is at most the bound, or 64 if none is."""
-    return builder.cttz(_at_most(builder, pack, bound), ir.IntType(1)(0))
+    return builder.cttz(_lanes_where(builder, "<=", pack, bound), ir.IntType(1)(0))
+
+
+@_instruction(types.int64)
+def bits_above(builder: Any, pack: Any, bound: Any) -> Any:
+    """Return a bit for each lane, which is set if the lane is above the bound."""
+    return _lanes_where(builder, ">", pack, bound)
+
+
+@_instruction(types.int64)
+def count_bits(builder: Any, bits: Any) -> Any:
+    return builder.ctpop(bits)
+
+
+@_instruction(types.int64)
+def lowest_bit(builder: Any, bits: Any) -> Any:
+    return builder.cttz(bits, ir.IntType(1)(0))
 
 
 @_instruction(_TILE)
@@ -251,9 +268,23 @@ def padded(count: int) -> int:
     return (count + WIDTH - 1) // WIDTH * WIDTH
 
 
+@intrinsic
+def _as_matrix(context: Any, flat: Any, n_rows: Any, n_columns: Any) -> Any:
+    """``reshape`` would take a second to compile, for its checks."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        source, (_, *shape) = context.make_array(flat)(context, builder, arguments[0]), arguments
+        matrix, size = context.make_array(signature.return_type)(context, builder), source.itemsize
+        strides = [builder.mul(shape[1], size), size]
+        populate_array(matrix, source.data, shape, strides, size, source.meminfo)
+        context.nrt.incref(builder, flat, arguments[0])
+        return matrix._getvalue()
+
+    return flat.copy(ndim=2)(flat, types.int64, types.int64), lower
+
+
 @allocating
 def aligned_zeros(n_rows: int, n_columns: int) -> Array:
     """Return a matrix that starts on a cache line, so that no pack straddles one more."""
     flat = np.zeros(n_rows * n_columns + 8)
-    start = -(np.int64(flat.ctypes.data) // 8) % 8
-    return flat[start : start + n_rows * n_columns].reshape(n_rows, n_columns)
+    return _as_matrix(flat[-(np.int64(flat.ctypes.data) >> 3) & 7 :], n_rows, n_columns)

@@ -27,11 +27,11 @@ _NEUTRAL = {"rate": -1.0, "reg": 1.0, "patience": 1, "eigenvalue": 0.0, "C": 0.0
 # The dimensions after the first, and the type, of state that only some forms have.
 _FORM_STATE = {
     "inverse": (2, torch.float64),
-    "stored_columns": (2, torch.int32),
-    "stored_values": (2, torch.float64),
+    "stored_columns": (1, torch.int32),
+    "stored_values": (1, torch.float64),
     "stored_length": (1, torch.int32),
     "stored_norm": (1, torch.float64),
-    "factor": (2, torch.float64),
+    "factor": (1, torch.float64),
     "dual_weights": (2, torch.float64),
 }
 

@@ -10,6 +10,7 @@ from torch.nn.functional import embedding_bag
 from torchbudget import inputs, memory, saving
 from torchbudget.engines import sampler as engine
 from torchbudget.engines.block import Block
+from torchbudget.engines.sampler import stored
 from torchbudget.engines.sampler.forms import rbf
 from torchbudget.labels import origin
 from torchbudget.labels.base import RATE, SamplerOptions
@@ -105,7 +106,7 @@ class LeastSquaresSampler(RequestingSampler):
     def _add_heads(self, n_heads: int) -> None:
         super()._add_heads(n_heads)
         if self._form == "dual":
-            self._add_state("dual_weights", n_heads, self.stored_values.shape[1])
+            self._add_state("dual_weights", n_heads, self.stored_norm.shape[1])
 
     @property
     def _is_linear(self) -> bool:
@@ -130,21 +131,28 @@ class LeastSquaresSampler(RequestingSampler):
         return margins.reshape(*x.shape[:-1], *margins.shape[1:]).squeeze(-1).to(x.dtype)
 
     def _rows_at_a_time(self) -> int:
-        return max(_CELLS_AT_A_TIME // max(self.n_features, self.stored_values.shape[1]), 1)
+        return max(_CELLS_AT_A_TIME // max(self.n_features, self.stored_norm.shape[1]), 1)
 
     def _rbf_margins(self, x: Tensor) -> Tensor:
         """Return [rows, runs, heads] for dense float64 rows."""
         margins, squared = [], x.square().sum(1, keepdim=True)
         for run in range(self.n_runs):
-            columns, values = self.stored_columns[run].long(), self.stored_values[run]
-            if self.n_features <= WIDEST_PRIMAL or values.numel() == 0:
-                stored = values.new_zeros(len(values), self.n_features)
-                inner = x @ stored.scatter_add(1, columns, values).T
+            if self.n_features <= WIDEST_PRIMAL or self.stored_values.numel() == 0:
+                inner = x @ self._stored_rows(run).T
             else:
-                inner = embedding_bag(columns, x.T, mode="sum", per_sample_weights=values).T
+                columns, values = self.stored_columns[run].long(), self.stored_values[run]
+                starts = stored.starts(self.stored_length[run])
+                inner = embedding_bag(columns, x.T, starts, mode="sum", per_sample_weights=values).T
             kernel = rbf(inner, squared, self.stored_norm[run], self.gamma[run])
             margins.append(kernel @ self.dual_weights[run].T)
         return torch.stack(margins, 1)
+
+    def _stored_rows(self, run: int) -> Tensor:
+        """Return [capacity, features]."""
+        values, length = self.stored_values[run], self.stored_length[run : run + 1]
+        cells = stored.owners(length, len(values))[0] * self.n_features + self.stored_columns[run]
+        rows = values.new_zeros(length.numel() * self.n_features).scatter_add(0, cells, values)
+        return rows.view(length.numel(), self.n_features)
 
     def _footprint(self, n_steps: int) -> Footprint:
         fixed = super()._footprint(n_steps)
@@ -153,21 +161,21 @@ class LeastSquaresSampler(RequestingSampler):
         keeps_all = self._variant.takes_all and not self._variant.mistakes_only
         rows = min(n_steps, int(self.max_labels.max()), n_steps if keeps_all else _USUAL_STORED)
         # Twice over: growing holds the old buffers beside the new.
-        growth = 2 * rows * (8 * rows + 12 * min(self.n_features, _USUAL_STORED))
+        growth = 2 * rows * (4 * rows + 12 * min(self.n_features, _USUAL_STORED))
         return Footprint(fixed.run_bytes + growth)
 
     def _step_seconds(self, block: Block) -> float:
         counts = torch.stack([self.examples_stored, self.labels_queried, self.examples_seen])
-        stored, asked, seen = counts.amax(1).tolist()
+        n_stored, asked, seen = counts.amax(1).tolist()
         # A rule may need the matrix for more rows than it asks about; SS's seldom does.
         least = 0.1 if self._rule.function is engine.small_margin else 0.5
         share, margins = (
-            max((max(stored, asked) + 1) / (seen + 1), least),
+            max((max(n_stored, asked) + 1) / (seen + 1), least),
             super()._step_seconds(block),
         )
         if self._form == "primal":
             return margins + share * (1e-7 + 1.3e-10 * self.n_features**2)
-        rows = stored + _LEAST_ROOM
+        rows = n_stored + _LEAST_ROOM
         return rows * (margins * (0.5 if self._variant.rbf else share) + share * 4e-10 * rows)
 
     def _from_origin(self, block: Block) -> Block:
@@ -189,18 +197,20 @@ class LeastSquaresSampler(RequestingSampler):
 
     def _migrated(self, state: dict[str, Tensor], version: int) -> dict[str, Tensor]:
         unmoved = {"origin": torch.zeros(self.n_features)} if self._variant.rbf else {}
-        return super()._migrated(unmoved | state, version)
+        return super()._migrated(unmoved | _packed(state), version)
 
     def _check_state(self, state: dict[str, Tensor]) -> None:
         super()._check_state(state)
         if self._form == "dual":
-            _, capacity, width = state["stored_values"].shape
-            shapes = self._dual_shapes(capacity, width)
+            capacity, n_entries = state["stored_norm"].shape[1], state["stored_values"].shape[1]
+            shapes = self._dual_shapes(capacity, n_entries)
             saving.check_shapes(
                 state, {n: [self.n_runs, *shape] for n, (shape, _) in shapes.items()}
             )
             saving.check_range(state, "examples_stored", 0, capacity)
-            saving.check_range(state, "stored_length", 0, width)
+            saving.check_range(state, "stored_length", 0)
+            entries = {"the sum of stored_length": state["stored_length"].sum(1)}
+            saving.check_range(entries, *entries, 0, n_entries)
             saving.check_range(state, "stored_columns", 0, self.n_features - 1)
 
     def _stored_width(self, block: Block) -> int:
@@ -213,29 +223,39 @@ class LeastSquaresSampler(RequestingSampler):
     def _make_room(self, n_steps: int, width: int, mode: int) -> int:
         if self._form == "primal":
             return n_steps
-        _, capacity, old_width = self.stored_values.shape
+        capacity, n_entries = self.stored_norm.shape[1], self.stored_values.shape[1]
         allowed = self.max_labels - self.labels_queried if mode == engine.LEARN else n_steps
-        most = self.examples_stored + torch.as_tensor(allowed).clamp_max(n_steps)
-        stored, needed = torch.stack([self.examples_stored.max(), most.max()]).tolist()
-        least = max(min(needed, stored + _LEAST_ROOM), 1)
-        if least > capacity or width > old_width:
-            if least > capacity:
-                capacity = max(least, capacity * 5 // 4)
-            self._grow(capacity, max(width, old_width, 1))
-        return n_steps if needed <= capacity else capacity - stored
+        new, width = torch.as_tensor(allowed).clamp(0, n_steps), max(width, 1)
+        held = self.examples_stored, self.stored_length.sum(1)
+        counts = torch.stack([*held, held[0] + new, held[1] + new * width])
+        n_stored, used, all_rows, all_entries = counts.amax(1).tolist()
+        rooms = (
+            _with_room(capacity, min(all_rows, n_stored + _LEAST_ROOM)),
+            _with_room(n_entries, min(all_entries, used + _LEAST_ROOM * width)),
+        )
+        if rooms != (capacity, n_entries):
+            self._grow(*rooms)
+        return min(
+            n_steps if all_rows <= rooms[0] else rooms[0] - n_stored,
+            n_steps if all_entries <= rooms[1] else (rooms[1] - used) // width,
+        )
 
-    def _dual_shapes(self, capacity: int, width: int) -> dict[str, tuple[Any, torch.dtype]]:
+    def _dual_shapes(self, capacity: int, n_entries: int) -> dict[str, tuple[Any, torch.dtype]]:
         return {
-            "stored_columns": ((capacity, width), torch.int32),
-            "stored_values": ((capacity, width), torch.float64),
+            "stored_columns": ((n_entries,), torch.int32),
+            "stored_values": ((n_entries,), torch.float64),
             "stored_length": ((capacity,), torch.int32),
             "stored_norm": ((capacity,), torch.float64),
-            "factor": ((capacity, capacity), torch.float64),
+            "factor": ((stored.triangle(capacity),), torch.float64),
             "dual_weights": ((self._n_heads, capacity), torch.float64),
         }
 
-    def _grow(self, capacity: int, width: int) -> None:
-        shapes = self._dual_shapes(capacity, width)
+    def _grow(self, capacity: int, n_entries: int) -> None:
+        shapes = {
+            name: (shape, dtype)
+            for name, (shape, dtype) in self._dual_shapes(capacity, n_entries).items()
+            if name not in self._buffers or getattr(self, name).shape[1:] != shape
+        }
         size = self.n_runs * sum(torch.Size(s).numel() * t.itemsize for s, t in shapes.values())
         what = f"{self.n_runs} run(s) in the dual form, with room for {capacity:,} rows each,"
         memory.require(size, self.device, what)
@@ -248,6 +268,23 @@ class LeastSquaresSampler(RequestingSampler):
                 buffer[tuple(map(slice, old.shape))] = old
             self.register_buffer(name, buffer)
         self._prepared.clear()
+
+
+def _with_room(size: int, needed: int) -> int:
+    return size if size >= max(needed, 1) else max(needed, size * 5 // 4, 1)
+
+
+def _packed(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Format 1 pads each stored row to one width, and its factor is square."""
+    if "factor" not in state or state["factor"].dim() != 3:
+        return state
+    n_runs, capacity, _ = state["factor"].shape
+    padded = "stored_columns", "stored_values"
+    shapes = dict.fromkeys(padded, (n_runs, capacity, None)) | {"stored_length": (n_runs, capacity)}
+    saving.check_keys(state.keys() & shapes.keys(), shapes)
+    saving.check_shapes(state, shapes | {"factor": (n_runs, capacity, capacity)})
+    rows = {name: stored.without_padding(state[name], state["stored_length"]) for name in padded}
+    return state | rows | {"factor": stored.packed(state["factor"])}
 
 
 class UnselectiveSampler(LeastSquaresSampler):

@@ -38,9 +38,14 @@ class Radial:
     @classmethod
     def of(cls, sampler: Any) -> Self:
         n_stored = int(sampler.examples_stored[0])
+        lengths = sampler.stored_length[0, :n_stored].cpu().numpy()
+        is_entry = np.arange(lengths.max(initial=0)) < lengths[:, None]
+        columns, values = np.zeros(is_entry.shape, np.int32), np.zeros(is_entry.shape)
+        columns[is_entry] = sampler.stored_columns[0, : lengths.sum()].cpu().numpy()
+        values[is_entry] = _array(sampler.stored_values[0, : lengths.sum()])
         return cls(
-            sampler.stored_columns[0, :n_stored].cpu().numpy(),
-            _array(sampler.stored_values[0, :n_stored]),
+            columns,
+            values,
             _array(sampler.dual_weights[0, :, :n_stored]),
             _array(sampler.origin),
             _array(sampler.gamma[0]),

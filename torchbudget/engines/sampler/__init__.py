@@ -59,11 +59,11 @@ class State(NamedTuple):
     calibration: Tensor  # [runs, 3]: the slope, the information on its logarithm, and n
     weights: Tensor  # [runs, heads, features]; not under the RBF kernel
     inverse: Tensor  # [runs, features, features]: P, in the primal form
-    stored_columns: Tensor  # [runs, capacity, width], int32; from here on, the dual form
-    stored_values: Tensor  # [runs, capacity, width]: each row's non-zeros, then zeros
+    stored_columns: Tensor  # [runs, entries], int32; from here on, the dual form
+    stored_values: Tensor  # [runs, entries]: the stored rows' non-zeros end to end, then zeros
     stored_length: Tensor  # [runs, capacity], int32
     stored_norm: Tensor  # [runs, capacity]: squared
-    factor: Tensor  # [runs, capacity, capacity]: lower triangular, MᵀM = (reg·I + Gram)⁻¹
+    factor: Tensor  # [runs, cells]: a lower triangle row by row, with MᵀM = (reg·I + Gram)⁻¹
     dual_weights: Tensor  # [runs, heads, capacity]
 
 

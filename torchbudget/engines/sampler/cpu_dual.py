@@ -33,7 +33,8 @@ class Work(NamedTuple):
     rbf: bool
     spread_out: Array  # [features, 16] for RBF, else [features, 1]: the rows in hand; else zeros
     kernels: Array  # [16 or 1, capacity]: each row in hand against the stored ones
-    solved: Array  # [capacity]: M·kernel
+    mix: Array  # [capacity]
+    ends: Array  # [capacity + 1]: the entries before each stored row
     columns: Array  # the non-zeros of the row in hand
     values: Array
 
@@ -55,21 +56,20 @@ def _spread(work: Work, index: int, lane: int, scale: float) -> None:
 
 
 @helper
-def _rbf_kernels(work: Work, s: Parts, start: int, stop: int) -> None:
+def _rbf_kernels(work: Work, s: Parts, first: int, stop: int) -> None:
     """Fill ``kernels`` for the window's rows against these stored ones."""
-    state, inners = work.state, work.solved
-    for place in range(start, stop):
-        columns, values = state.stored_columns[s.run, place], state.stored_values[s.run, place]
-        even, odd, length = simd.splat(0.0), simd.splat(0.0), state.stored_length[s.run, place]
-        for entry in range(uint64(0), uint64(length & -2), uint64(2)):
-            after = entry + uint64(1)
-            pack = simd.load(work.spread_out, columns[entry] * WIDTH)
-            even = simd.multiply_add(pack, values[entry], even)
-            pack = simd.load(work.spread_out, columns[after] * WIDTH)
-            odd = simd.multiply_add(pack, values[after], odd)
-        if length & 1:
-            pack = simd.load(work.spread_out, columns[length - 1] * WIDTH)
-            even = simd.multiply_add(pack, values[length - 1], even)
+    state, inners, ends = work.state, work.mix, work.ends
+    columns, values = state.stored_columns[s.run], state.stored_values[s.run]
+    for place in range(first, stop):
+        even, odd, start, end = simd.splat(0.0), simd.splat(0.0), ends[place], ends[place + 1]
+        for entry in range(start, end - 1, 2):
+            pack = simd.load(work.spread_out, columns[uint64(entry)] * WIDTH)
+            even = simd.multiply_add(pack, simd.peek(values, entry), even)
+            pack = simd.load(work.spread_out, columns[uint64(entry + 1)] * WIDTH)
+            odd = simd.multiply_add(pack, simd.peek(values, entry + 1), odd)
+        if (end - start) & 1:
+            pack = simd.load(work.spread_out, columns[end - 1] * WIDTH)
+            even = simd.multiply_add(pack, values[end - 1], even)
         simd.store(inners, 0, simd.multiply_add(even, 1.0, odd))
         for lane, norm in enumerate(work.window.norm):
             distance = norm + state.stored_norm[s.run, place] - 2 * inners[lane]
@@ -78,58 +78,48 @@ def _rbf_kernels(work: Work, s: Parts, start: int, stop: int) -> None:
 
 @helper
 def _linear_kernel(work: Work, s: Parts, index: int) -> None:
-    state = work.state
+    columns, values = work.state.stored_columns[s.run], work.state.stored_values[s.run]
     _spread(work, index, 0, 1.0)
     for place in range(s.stored):
-        columns, values = state.stored_columns[s.run, place], state.stored_values[s.run, place]
-        total = 0.0
-        for entry in range(state.stored_length[s.run, place]):
-            total += values[entry] * simd.peek(work.spread_out, columns[entry])
-        work.kernels[0, place] = total
+        start, end = work.ends[place], work.ends[place + 1]
+        work.kernels[0, place] = dense.sparse_dot(columns, values, start, end, work.spread_out, 0)
     _spread(work, index, 0, 0.0)
 
 
 @helper
 def _variance(work: Work, s: Parts, index: int) -> float:
+    """Leave −MᵀMk in ``mix``, from the same pass over M that gives the variance."""
     if not work.rbf:
         _linear_kernel(work, s, index)
     kernel_row, factor = work.kernels[index if work.rbf else 0], work.state.factor[s.run]
-    for place in range(s.stored):
-        work.solved[place] = dense.dot(factor[place], 0, kernel_row, 0, place + 1)
-    norm = 1.0 if work.rbf else work.window.norm[index]
-    return (norm - dense.dot(work.solved, 0, work.solved, 0, s.stored)) / s.reg
+    dense.clear(work.mix[: simd.padded(s.stored + 1)])
+    explained = dense.through_triangle(work.mix, factor, s.stored, kernel_row)
+    return ((1.0 if work.rbf else work.window.norm[index]) - explained) / s.reg
 
 
 @helper
 def _store(work: Work, s: Parts, index: int, margins: Array, steps: Array, v: float) -> None:
-    state, run, new = work.state, s.run, s.stored
+    state, run, new, ends = work.state, s.run, s.stored, work.ends
+    columns, values = state.stored_columns[run], state.stored_values[run]
     length = non_zeros(work.window, work.block, index, work.columns, work.values)
     for entry in range(length):
-        state.stored_columns[run, new, entry] = work.columns[entry]
-        state.stored_values[run, new, entry] = work.values[entry]
+        columns[ends[new] + entry] = work.columns[entry]
+        values[ends[new] + entry] = work.values[entry]
+    ends[new + 1] = ends[new] + length
     state.stored_length[run, new], state.stored_norm[run, new] = length, work.window.norm[index]
 
-    mix = state.factor[run, new]  # reg·Px, as a combination of the stored rows and this one
-    for place in range(new):
-        dense.add_scaled(mix, 0, -work.solved[place], state.factor[run, place], 0, place + 1)
+    mix = work.mix  # reg·Px, as a combination of the stored rows and this one
     mix[new] = 1.0
     for head, step in enumerate(steps):
         dense.add_scaled(state.dual_weights[run, head], 0, step / s.reg, mix, 0, new + 1)
-        if not work.rbf:
-            _add_stored_rows(state.weights[run, head], step / s.reg, mix[: new + 1], state, run)
+        weights = state.weights[run, head]
+        for place in range(0 if work.rbf else new + 1):
+            share = step / s.reg * mix[place]
+            dense.add_sparse(weights, share, columns, values, ends[place], ends[place + 1])
     scale = 1 / math.sqrt(s.reg * (1 + v))
-    for place in range(new + 1):
-        mix[place] *= scale
+    dense.add_scaled(state.factor[run], new * (new + 1) // 2, scale, mix, 0, new + 1)
     if work.rbf:
         _rbf_kernels(work, s, new, new + 1)
-
-
-@inlined
-def _add_stored_rows(weights: Array, step: float, mix: Array, state: Parts, run: int) -> None:
-    for place, share in enumerate(mix):
-        columns, values = state.stored_columns[run, place], state.stored_values[run, place]
-        for entry in range(state.stored_length[run, place]):
-            weights[uint64(columns[entry])] += step * share * values[entry]
 
 
 _scan = make_scan(_margin, _variance, _store)
@@ -147,12 +137,13 @@ def advance(
         state,
         variant.rbf != 0,
         simd.aligned_zeros(n, lanes),
-        np.empty((lanes, capacity)),
-        np.empty(max(capacity, WIDTH)),
+        simd.aligned_zeros(lanes, simd.padded(capacity)),
+        simd.aligned_zeros(1, capacity + 2 * WIDTH)[0],
+        np.zeros(capacity + 1, np.int64),
         np.empty(n, np.int64),
         np.empty(n),
     )
-    s, scratch = np.zeros(1, cpu_run.RUN), np.empty((2, n_heads))
+    s, scratch = np.zeros(1, cpu_run.RUN), simd.aligned_zeros(2, n_heads)
     for run in runs:
         cpu_run.open_run(s[0], run, settings, state, record)
         _walk(work, s[0], scratch, record, variant)
@@ -162,6 +153,8 @@ def advance(
 @helper
 def _walk(work: Work, s: Parts, scratch: Array, record: Parts, variant: Parts) -> None:
     window, block, position = work.window, work.block, np.int64(0)
+    for place in range(s.stored):
+        work.ends[place + 1] = work.ends[place] + work.state.stored_length[s.run, place]
     while position < block.order.shape[1] and s.live:
         count, position = fill(window, block, block.stream[s.run], position)
         read_labels(window, count, block.y[block.target[s.run]], scratch.shape[1] == 1)

@@ -32,22 +32,44 @@ def _no_slack(work: Parts, index: int) -> float:
     return 0.0
 
 
+@inlined
+def _no_leap(work: Parts, s: Parts, index: int, count: int, confusion: Array) -> int:
+    return -1
+
+
+@inlined
+def count_outcomes(
+    s: Parts, confusion: Array, n_rows: int, n_positive: int, n_predicted: int, n_both: int
+) -> None:
+    s.seen += n_rows
+    confusion[1, 1] += n_both
+    confusion[1, 0] += n_positive - n_both
+    confusion[0, 1] += n_predicted - n_both
+    confusion[0, 0] += n_rows - n_positive - n_predicted + n_both
+
+
 def make_scan(
-    margin_of: Any, variance_of: Any, store: Any, slack_of: Any = _no_slack
+    margin_of: Any, variance_of: Any, store: Any, slack_of: Any = _no_slack, leap: Any = _no_leap
 ) -> Callable[..., None]:
     """Return the loop over a window for one form, whose functions share a ``work`` tuple.
 
     ``margin_of(work, s, index, head)`` is w·x. ``variance_of(work, s, index)`` is xᵀPx, and leaves
     Px for ``store(work, s, index, margins, steps, variance)``. xᵀPx is at least
-    ``slack_of(work, index)`` under spread·‖x‖².
+    ``slack_of(work, index)`` under spread·‖x‖². ``leap`` is a form's own ``skip_quiet`` for the
+    commonest rule, and returns -1 where it cannot serve.
     """
 
     @inlined
     def skip_quiet(
-        work: Parts, s: Parts, index: int, count: int, inline: bool, seen: Parts, variant: Parts
+        work: Parts, s: Parts, index: int, count: int, seen: Parts, variant: Parts
     ) -> int:
         """Score the rows of a binary run that surely fail the rule; return the first other."""
         window, (confusion, traced) = work.window, seen
+        inline = variant.small_margin
+        if inline and not len(traced):
+            loud = leap(work, s, index, count, confusion)
+            if loud >= 0:
+                return loud
         first, n_positive, n_predicted, n_both = index, 0, 0, 0
         threshold = simd.real_at(s.parameters, 0) if inline else 0.0
         while index < count:
@@ -68,11 +90,7 @@ def make_scan(
             if len(traced):
                 traced[uint64(window.position[at]), 0] = m
             index += 1
-        s.seen += index - first
-        confusion[1, 1] += n_both
-        confusion[1, 0] += n_positive - n_both
-        confusion[0, 1] += n_predicted - n_both
-        confusion[0, 0] += index - first - n_positive - n_predicted + n_both
+        count_outcomes(s, confusion, index - first, n_positive, n_predicted, n_both)
         return index
 
     @pasted
@@ -172,10 +190,7 @@ def make_scan(
         while index < count and s.live:
             if may_skip and s.queried >= s.warmup and not s.primed:
                 seen = state.confusion[uint64(s.run)], record.margin[uint64(s.run)]
-                if variant.small_margin:
-                    index = skip_quiet(work, s, index, count, True, seen, variant)
-                else:
-                    index = skip_quiet(work, s, index, count, False, seen, variant)
+                index = skip_quiet(work, s, index, count, seen, variant)
             if index < count:
                 take_step(work, s, index, scratch, state, record, variant)
             index += 1

@@ -45,3 +45,12 @@ def close_run(s: Parts, state: Parts) -> None:
     state.examples_seen[run], state.labels_queried[run] = s.seen, s.queried
     state.examples_stored[run], state.primed[run], state.streak[run] = s.stored, s.primed, s.streak
     state.shrink[run], state.weight_norm[run] = s.shrink, s.weight_norm
+
+
+@inlined
+def tighten_spread(s: Parts, inverse: Array) -> None:
+    """The trace bounds P's largest eigenvalue, and soon does so better than 1 / reg."""
+    trace = 0.0
+    for row in range(len(inverse)):
+        trace += inverse[row, row]
+    s.spread = min(s.spread, abs(trace) * SPREAD_MARGIN)

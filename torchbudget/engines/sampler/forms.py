@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchbudget.engines.sampler import Settings, State, Variant
+from torchbudget.engines.sampler import Settings, State, Variant, stored
 
 
 class Look(NamedTuple):
@@ -40,9 +40,12 @@ def primal(x: Tensor, settings: Settings, state: State, variant: Variant) -> Loo
 
 
 def dual(x: Tensor, settings: Settings, state: State, variant: Variant) -> Look:
-    columns, reg = state.stored_columns.flatten(1).long(), settings.reg
+    """The state's factor is square here."""
+    columns, reg = state.stored_columns.long(), settings.reg
+    owners = stored.owners(state.stored_length, columns.shape[1])
     squared = norm = x.square().sum(1)
-    kernel = (x.gather(1, columns).view_as(state.stored_values) * state.stored_values).sum(2)
+    kernel = torch.zeros_like(state.stored_norm)
+    kernel.scatter_add_(1, owners, x.gather(1, columns) * state.stored_values)
     if variant.rbf:
         kernel = rbf(kernel, squared[:, None], state.stored_norm, settings.gamma[:, None])
         norm = squared * 0 + 1  # not finite where the row is not
@@ -57,12 +60,10 @@ def dual(x: Tensor, settings: Settings, state: State, variant: Variant) -> Look:
         new_row = mix / (reg * (1 + variance)).sqrt()[:, None]
         _add_outer(state.factor, place.double(), new_row, storing)
         _add_outer(state.dual_weights, steps / reg[:, None], mix, storing)
-        _append(x, squared, place, state)
         if not variant.rbf:
-            entries = (mix[:, :, None] * state.stored_values).flatten(1)
-            stored = state.stored_columns.flatten(1).long()
-            gain = torch.zeros_like(x).scatter_add_(1, stored, entries)
+            gain = x.scatter_add(1, columns, mix.gather(1, owners) * state.stored_values)
             _add_outer(state.weights, steps / reg[:, None], gain, storing)
+        _append(x, squared, place, state)
 
     margins = _apply(state.dual_weights, kernel) if variant.rbf else _apply(state.weights, x)
     return Look(margins, variance, norm, store)
@@ -74,15 +75,13 @@ def rbf(inner: Tensor, norm: Tensor, other_norm: Tensor, gamma: Tensor) -> Tenso
 
 
 def _append(x: Tensor, squared: Tensor, place: Tensor, state: State) -> None:
-    columns = (x == 0).byte().argsort(dim=1, stable=True)[:, : state.stored_values.shape[2]]
-    values = x.gather(1, columns)
-    for stored, new in (
-        (state.stored_columns, (columns * (values != 0))[:, None]),
-        (state.stored_values, values[:, None]),
-        (state.stored_length[:, :, None], (values != 0).sum(1)[:, None, None]),
-        (state.stored_norm[:, :, None], squared[:, None, None]),
-    ):
-        stored.copy_(new.where(place[:, :, None], stored))
+    kept = (x != 0) & place.any(1, keepdim=True)
+    entry = (state.stored_length.sum(1, keepdim=True) + kept.cumsum(1) - 1) * kept
+    columns = torch.arange(x.shape[1], device=x.device, dtype=torch.int32)
+    state.stored_columns.scatter_add_(1, entry, columns * kept)  # free entries hold 0
+    state.stored_values.scatter_add_(1, entry, x.where(kept, 0))
+    state.stored_length.add_(place * kept.sum(1, keepdim=True))
+    state.stored_norm.copy_(squared[:, None].where(place, state.stored_norm))
 
 
 def _apply(matrices: Tensor, vectors: Tensor) -> Tensor:

@@ -67,12 +67,13 @@ def _advance_in_groups(
     form: str, block: Block, parts: tuple[Settings, State, Record], variant: Variant, sizes: Sizes
 ) -> None:
     size, warps = scan_shape(sizes.n_heads)
-    n_runs, n_streams, capacity = len(block.stream), len(block.order), parts[1].factor.shape[1]
+    n_runs, n_streams, capacity = len(block.stream), len(block.order), parts[1].stored_norm.shape[1]
     keep_sparse, copy_bytes = block.is_sparse and form != "primal", 8 * size * sizes.n_features
     by_stream = keep_sparse and n_streams < n_runs and n_streams * copy_bytes <= SCRATCH_BYTES
     # A window's temporaries are alive until the next one's have been made.
     n_copies = 0 if by_stream else 6 if form == "primal" else 2
     per_run = n_copies * copy_bytes + 8 * size * (8 * capacity + 4 * size + 4 * sizes.n_heads)
+    per_run += 12 * capacity**2  # the dual form's factor, as a square and on its way back
     group = max(SCRATCH_BYTES // per_run, 1)
     group = group - group % 16 or group  # Triton compiles anew for pointers aligned differently
     for start in range(0, n_runs, group):

@@ -23,6 +23,7 @@ from torchbudget.engines.sampler.gpu_deciding import compiled_for
 from torchbudget.engines.sampler.gpu_rows import Sizes
 from torchbudget.engines.sampler.gpu_scans import Lessons, Products, lengths, scan_window
 from torchbudget.engines.sampler.gpu_window import Window, add_rows, stored_rows
+from torchbudget.engines.sampler.stored import with_square_factor
 
 _WARPS = 4
 
@@ -101,10 +102,15 @@ def primal(call: Call) -> None:
 
 
 def dual(call: Call) -> None:
+    with with_square_factor(call.state) as state:
+        _dual(call._replace(state=state))
+
+
+def _dual(call: Call) -> None:
     state, (reg, gamma) = call.state, (call.settings.reg, call.settings.gamma)
     reg, gamma, scale = reg[:, None, None], gamma[:, None, None], reg.rsqrt()[:, None, None]
     stored, before = stored_rows(state), state.dual_weights.clone()
-    capacity, width = state.stored_values.shape[1:]
+    capacity = state.stored_norm.shape[1]
     slots = torch.arange(capacity, device=reg.device)
     for first, window in call.windows():
         kernel, own, norm = window.times(stored), window.gram(), window.norm
@@ -125,7 +131,10 @@ def dual(call: Call) -> None:
             gains.masked_fill_(lessons.places[:, :, None] < 0, 0)
             factor_rows = (lessons.mix @ gains).mul_(scale)
             state.dual_weights.baddbmm_(lessons.steps * scale, factor_rows)
-            new = window.rows, lessons.places, window.norm, factor_rows, capacity, width
+            added = (window.lengths() * (lessons.places >= 0)).int()
+            state.stored_length.scatter_add_(1, lessons.places.clamp_min(0), added)
+            stored = stored_rows(state)
+            new = window.rows, lessons.places, stored.start, window.norm, factor_rows, capacity
             grid = window.rows.shape
             gpu.launch(
                 gpu_rows.append_rows, grid, call.block, call.sizes, state, *new, warps=_WARPS

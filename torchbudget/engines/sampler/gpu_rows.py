@@ -142,17 +142,17 @@ def add_rows(
             tl.debug_barrier()  # the rows are added in order
 
 
-@triton.jit(do_not_specialize=["capacity", "width"])
+@triton.jit(do_not_specialize=["capacity"])
 def append_rows(
     block: Block,
     sizes: Sizes,
     state: State,
     rows: Value,
     places: Value,
+    starts: Value,
     norm: Value,
     factor_rows: Value,
     capacity: Value,
-    width: Value,
 ) -> None:
     """Store each of ``rows`` [runs, size] that has a place, with its row of the factor."""
     run = tl.program_id(0).to(tl.int64)
@@ -161,17 +161,16 @@ def append_rows(
     if place >= 0:
         slot = run * capacity + place
         start, length = _extent(block, sizes, tl.load(rows + at))
-        count = 0
+        first, room, count = tl.load(starts + slot), tl.load(state.stored_length + slot), 0
         for offset in range(0, length, ENTRIES):
             entry = offset + tl.arange(0, ENTRIES)
             columns, values = _entries(block, sizes, start, entry, entry < length)
             kept = (values != 0).to(tl.int32)
             rank = count + tl.cumsum(kept, 0) - 1
-            fits = (kept != 0) & (rank < width)
-            tl.store(state.stored_columns + slot * width + rank, columns, fits)
-            tl.store(state.stored_values + slot * width + rank, values, fits)
+            fits = (kept != 0) & (rank < room)
+            tl.store(state.stored_columns + first + rank, columns, fits)
+            tl.store(state.stored_values + first + rank, values, fits)
             count += tl.sum(kept)
-        tl.store(state.stored_length + slot, count)
         tl.store(state.stored_norm + slot, tl.load(norm + at))
         for offset in range(0, capacity, ENTRIES):
             entry = offset + tl.arange(0, ENTRIES)

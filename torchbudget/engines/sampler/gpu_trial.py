@@ -17,6 +17,7 @@ from torchbudget.engines.sampler import (
     Variant,
     reference,
 )
+from torchbudget.engines.sampler.stored import triangle
 
 _N_STEPS = 72  # more than a window
 _NARROWEST = 4  # parallel rows would meet a rule on angles exactly, for rounding to decide
@@ -87,11 +88,11 @@ class Trial(NamedTuple):
             calibration=filled(LEAST_INFORMATION, 3),
             weights=filled(0, self.n_heads, 0 if self.variant.rbf else d),
             inverse=(filled(1, side) / settings.reg[:, None]).diag_embed(),
-            stored_columns=filled(0, capacity, width, dtype=torch.int32),
-            stored_values=filled(0, capacity, width),
+            stored_columns=filled(0, capacity * width, dtype=torch.int32),
+            stored_values=filled(0, capacity * width),
             stored_length=filled(0, capacity, dtype=torch.int32),
             stored_norm=filled(0, capacity),
-            factor=filled(0, capacity, capacity),
+            factor=filled(0, triangle(capacity)),
             dual_weights=filled(0, self.n_heads * is_dual, capacity),
         )
 

@@ -9,6 +9,7 @@ from torchbudget.engines import gpu
 from torchbudget.engines.block import Block
 from torchbudget.engines.sampler import State, gpu_rows
 from torchbudget.engines.sampler.gpu_rows import PRODUCT_TILE, Sizes, SparseRows
+from torchbudget.engines.sampler.stored import starts
 
 _WARPS = 4
 
@@ -44,6 +45,10 @@ class Window:
             length = block.row_start[self.rows + 1] - start
             self._sparse = SparseRows(block.columns, block.values, start, length)
 
+    def lengths(self) -> Tensor:
+        """Return each row's number of non-zeros, [runs, size]."""
+        return self.x.count_nonzero(2)[self._copy_of_run]
+
     def gram(self) -> Tensor:
         """Return XXᵀ, [runs, size, size]."""
         return self.times(self._sparse) if self._sparse else self.x @ self.x.mT
@@ -67,9 +72,9 @@ class Window:
 
 
 def stored_rows(state: State) -> SparseRows:
-    n_runs, capacity, width = state.stored_values.shape
-    slots = torch.arange(n_runs * capacity, device=state.factor.device).view(n_runs, capacity)
-    return SparseRows(state.stored_columns, state.stored_values, slots * width, state.stored_length)
+    (n_runs, n_entries), length = state.stored_values.shape, state.stored_length
+    first = torch.arange(n_runs, device=length.device)[:, None] * n_entries
+    return SparseRows(state.stored_columns, state.stored_values, first + starts(length), length)
 
 
 def add_rows(block: Block, weights: Tensor, amounts: Tensor, rows: SparseRows) -> None:

@@ -31,6 +31,7 @@ from torchbudget.engines.sampler import (
     Variant,
     forms,
 )
+from torchbudget.engines.sampler.stored import with_square_factor
 
 
 def advance(
@@ -73,8 +74,12 @@ def advance(
             record.queried[:, position], record.stored[:, position] = has_label, storing
 
 
+def dual(block: Block, settings: Settings, state: State, record: Record, variant: Variant) -> None:
+    with with_square_factor(state) as square:
+        advance(forms.dual, block, settings, square, record, variant)
+
+
 primal = partial(advance, forms.primal)
-dual = partial(advance, forms.dual)
 first_order = partial(advance, forms.first_order)
 
 

@@ -25,8 +25,8 @@ class Window(NamedTuple):
 @allocating
 def make_window(size: int, n_features: int, is_dense: bool) -> Window:
     x = simd.aligned_zeros(size if is_dense else 0, simd.padded(n_features))
-    whole, real = np.empty((3, size), np.int64), np.empty((2, size))
-    return Window(x, whole[0], whole[1], real[0], whole[2], real[1], np.empty(2))
+    whole, real = np.empty((3, size), np.int64), simd.aligned_zeros(3, max(size, 2))
+    return Window(x, whole[0], whole[1], real[0, :size], whole[2], real[1], real[2])
 
 
 @helper
@@ -92,10 +92,13 @@ def inner(window: Window, block: Parts, index: int, vectors: Array, start: int) 
     if len(window.x):
         return dense.dot(window.x, index * window.x.shape[1], vectors, start, block.double.shape[1])
     columns, values = entries(block, window.row[index])
-    total = 0.0
-    for entry in range(len(columns)):
-        total += values[entry] * simd.peek(vectors, start + columns[entry])
-    return total
+    return dense.sparse_dot(columns, values, 0, len(columns), vectors, start)
+
+
+@inlined
+def dense_margin(work: Parts, s: Parts, index: int, head: int) -> float:
+    x, (_, n_heads, n) = work.window.x, work.weights.shape
+    return dense.dot(x, index * x.shape[1], work.weights, (s.run * n_heads + head) * n, n)
 
 
 @helper
