@@ -1,9 +1,11 @@
 """Refuse an allocation that cannot fit, before making it."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+import numpy as np
 import psutil
 import torch
 
@@ -43,3 +45,10 @@ def at_most(n_bytes: int) -> Iterator[None]:
         yield
     finally:
         _CEILING.reset(token)
+
+
+def zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """On the host, NumPy asks for huge pages and leaves the clearing to the system."""
+    if device.type != "cpu" or not math.prod(shape):
+        return torch.zeros(shape, dtype=dtype, device=device)
+    return torch.from_numpy(np.zeros(shape, str(dtype).removeprefix("torch.")))

@@ -261,7 +261,8 @@ class LeastSquaresSampler(RequestingSampler):
         memory.require(size, self.device, what)
         with self._own_mode():  # all are made before any is taken, since memory may run out
             grown = {
-                n: self.reg.new_zeros(self.n_runs, *s, dtype=t) for n, (s, t) in shapes.items()
+                name: memory.zeros((self.n_runs, *shape), dtype, self.device)
+                for name, (shape, dtype) in shapes.items()
             }
         for name, buffer in grown.items():
             if (old := self._buffers.get(name)) is not None:
