@@ -13,6 +13,7 @@ with install_recorder("numba:compile") as compiled:
     tb.{gradient}({d}, k={k}, seed=seed).learn(x, y)
     tb.AdaptiveMoments({d}, k={k}, seed=seed).learn(x, y)
     tb.{sampler}({d}, seed=seed).learn(x, y)
+    tb.{sampler}({d} * 20, seed=seed).learn(x.repeat(1, 20), y)  # a wide P has its own kernel
     tb.{sampler}({d}, seed=seed, kernel="rbf").learn(x, y)
     tb.{first_order}({d}, seed=seed).learn(x, y)
 print(*(event.data["dispatcher"].__name__ for _, event in compiled.buffer))
@@ -32,7 +33,7 @@ def test_a_second_process_compiles_nothing_for_other_learners_sizes_and_types():
         gradient="TwoPhaseAELR",
         sampler="BBQ",
         first_order="Perceptron",
-        d=300,
+        d=40,
         k=6,
         runs=5,
         dtype="torch.float64",

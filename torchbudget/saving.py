@@ -105,5 +105,6 @@ def check_shapes(state: Mapping[str, Tensor], shapes: Mapping[str, Any]) -> None
 
 def check_range(state: Mapping[str, Tensor], name: str, least: int, most: int = 2**63 - 1) -> None:
     """Refuse counts or indices that would take a kernel outside its arrays."""
-    if ((state[name] < least) | (state[name] > most)).any():
+    values = state[name].long()  # a narrower type would wrap the bounds
+    if ((values < least) | (values > most)).any():
         raise StateError(f"this state is damaged: {name} is not from {least:,} to {most:,}.")

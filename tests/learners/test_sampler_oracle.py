@@ -220,3 +220,19 @@ def test_online_scores_count_the_predictions_made_before_each_label():
     assert learner.online_precision.item() == pytest.approx(metrics.precision_score(y, predicted))
     assert learner.online_recall.item() == pytest.approx(metrics.recall_score(y, predicted))
     assert learner.online_f1.item() == pytest.approx(metrics.f1_score(y, predicted))
+
+
+@pytest.mark.parametrize("rate", [None, 0.1])
+def test_runs_that_screen_sixteen_rows_at_a_time(rate):
+    x, y = stream(333, 19)
+    thresholds = [0.02, 0.05, 0.1, 0.3, 1.0]
+    learner = tb.SS(19, threshold=thresholds, rate=rate, warmup=10, backend="cpu")
+    learner.learn(x, y)  # a trace would take the rows one by one
+    for run, threshold in enumerate(thresholds):
+        margins, asked, _ = literal_rls("SS", x, y, warmup=10, threshold=threshold, rate=rate)
+        assert learner.labels_queried[run] == asked.sum() < len(y)
+        assert learner.confusion[run].tolist() == (
+            metrics.confusion_matrix(y > 0, margins[:, 0] > 0).tolist()
+        )
+        ridge = np.linalg.solve(x[asked].T @ x[asked] + np.eye(19), x[asked].T @ y[asked])
+        np.testing.assert_allclose(learner.weight[run], ridge, atol=1e-9)

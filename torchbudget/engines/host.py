@@ -109,7 +109,7 @@ def run_on_threads(function: Any, block: Block, *parts: Any) -> None:
     """Advance every run on torch's number of threads, with the runs of a stream side by side."""
     function, views = _kernel_for(function, block), _views(block, parts)
     runs = np.argsort(views[0].stream, kind="stable")
-    if not function.signatures:
+    if not function.overloads:
         _compiled(function, (runs, *views))
     n_threads = min(torch.get_num_threads(), len(runs))
     if n_threads == 1 or len(runs) * block.n_steps < _STEPS_WORTH_THREADS:

@@ -20,6 +20,7 @@ from torchbudget.settings import NON_NEGATIVE, POSITIVE, PerRun, SettingError
 
 WIDEST_PRIMAL = 2048  # P is then 34 MB a run
 _LEAST_ROOM = 128  # rows that the dual form can take between two checks of its capacity
+_ROOM_OF_A_BATCH = 512
 _USUAL_STORED = 1000  # what a sweep allows the dual form for, until it outgrows that
 _CELLS_AT_A_TIME = 2**22
 
@@ -229,9 +230,11 @@ class LeastSquaresSampler(RequestingSampler):
         held = self.examples_stored, self.stored_length.sum(1)
         counts = torch.stack([*held, held[0] + new, held[1] + new * width])
         n_stored, used, all_rows, all_entries = counts.amax(1).tolist()
+        # Each check costs as much as many steps of a few runs, so those take more room.
+        spare = max(_LEAST_ROOM, min(n_stored, _ROOM_OF_A_BATCH // self.n_runs))
         rooms = (
-            _with_room(capacity, min(all_rows, n_stored + _LEAST_ROOM)),
-            _with_room(n_entries, min(all_entries, used + _LEAST_ROOM * width)),
+            _with_room(capacity, min(all_rows, n_stored + spare)),
+            _with_room(n_entries, min(all_entries, used + spare * width)),
         )
         if rooms != (capacity, n_entries):
             self._grow(*rooms)
