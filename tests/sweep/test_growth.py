@@ -114,6 +114,19 @@ def test_a_directory_of_format_1_is_read_resumed_and_grown(sweep, work_done):
     assert work_done()[-1] == 4
 
 
+def test_a_directory_of_format_2_is_read_and_resumed(sweep, work_done):
+    """It holds the runs of a user's rule, whose module is gone, and stopped inside its last tile."""
+    shutil.copytree(FORMAT_1.with_name("format-2"), "out")
+    old = read_sweep("out")
+    assert old.results["learner"].tolist() == ["aer"] * 4 + ["mine:Band"] * 2
+    assert old.results["validation_auc"].notna().all()
+    assert load_run("out", k=4, seed=1).weight.shape == (1, 4)
+    ours = old.spec | {"learners": old.spec["learners"][::2]}
+    resumed = sweep(ours)
+    assert work_done(key="run_steps") == [6 * 200 + 4 * 50, 4 * 150]
+    pd.testing.assert_frame_equal(resumed, sweep(ours, "fresh"), rtol=1e-5)
+
+
 @pytest.mark.parametrize("put_back_at_once", [False, True])
 def test_data_replaced_under_a_sweep_reaches_no_run(
     sweep, table, at_block, monkeypatch, put_back_at_once
