@@ -16,7 +16,11 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import torchbudget as tb
 from torchbudget.description import describe
 from torchbudget.registry import learner_classes
-from torchbudget.sklearn import AttributeBudgetRegressor, SelectiveSamplingClassifier
+from torchbudget.sklearn import (
+    AttributeBudgetClassifier,
+    AttributeBudgetRegressor,
+    SelectiveSamplingClassifier,
+)
 
 REGRESSORS = [n for n, cls in learner_classes().items() if describe(cls).family == "attributes"]
 SAMPLERS = [name for name in learner_classes() if name not in REGRESSORS]
@@ -27,7 +31,9 @@ def rows(stream):
     return tuple(part.numpy() for part in stream)
 
 
-@parametrize_with_checks([AttributeBudgetRegressor(), SelectiveSamplingClassifier()])
+@parametrize_with_checks(
+    [AttributeBudgetClassifier(), AttributeBudgetRegressor(), SelectiveSamplingClassifier()]
+)
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 
@@ -77,6 +83,30 @@ def test_any_coding_of_sorted_classes(names):
     assert classifier.queried_.sum() == classifier.labels_queried_ <= 45
     linear = scaled @ classifier.coef_.T + classifier.intercept_
     np.testing.assert_allclose(model.decision_function(x), linear.squeeze())
+
+
+@pytest.mark.parametrize("names", [["b", "a", "c"], [7, -2, -2]])
+def test_the_attribute_classifier_buys_one_set_of_reads_for_any_classes(names):
+    x, species = load_iris(return_X_y=True)
+    y = np.array(names)[species]
+    classifier = AttributeBudgetClassifier(k=2).fit(x, y)
+    assert classifier.score(x, y) > 0.9
+    assert classifier.attributes_read_ == classifier.cost_ == 2 * len(x)
+    truth = classifier.predict_proba(x)[y[:, None] == classifier.classes_]
+    assert -np.log(truth).mean() < 0.3
+    linear = x @ classifier.coef_.T + classifier.intercept_
+    np.testing.assert_allclose(classifier.decision_function(x), linear.squeeze(), atol=1e-9)
+
+
+def test_the_attribute_classifier_takes_prices_and_gaps():
+    x, y = load_iris(return_X_y=True)
+    gappy = np.where(np.random.default_rng(0).random(x.shape) < 0.2, np.nan, x)
+    terms = {"k": None, "prices": [1, 1, 2, 2], "panels": [([2, 3], 5)], "free": [0], "budget": 10}
+    with pytest.raises(ValueError, match="NaN"):
+        AttributeBudgetClassifier(**terms).fit(gappy, y)
+    classifier = AttributeBudgetClassifier(**terms, empty="skip").fit(gappy, y)
+    assert classifier.cost_ == 10 * len(x)
+    assert classifier.score(x, y) > 0.9
 
 
 def test_labels_that_were_not_asked_for_have_no_effect(rows):
@@ -147,6 +177,7 @@ def test_a_stalled_run_warns(rows):
     ("estimator", "message"),
     [
         (AttributeBudgetRegressor("ss"), "learner = 'ss'.*aer"),
+        (AttributeBudgetClassifier("aer"), "predicts one number"),
         (AttributeBudgetRegressor("aer", k=3), "k = 3.*even"),
         (AttributeBudgetRegressor("aer", k=[2, 4]), "one run"),
         (SelectiveSamplingClassifier(tb.SS(6)), "the class or the name"),

@@ -15,6 +15,8 @@ X = torch.randn(4000, 6, generator=torch.Generator().manual_seed(0), dtype=torch
 Y = X.sum(1)
 CENTS = st.integers(0, 40).map(lambda cents: cents / 100)
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*well below budget")
+
 
 @given(st.lists(CENTS, min_size=6, max_size=6), CENTS, CENTS, st.integers(1, 7))
 def test_no_limit_is_exceeded_even_in_exact_arithmetic(prices, extra, total, k):

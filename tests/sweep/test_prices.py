@@ -62,3 +62,22 @@ def clinic():
 def test_a_learner_that_cannot_skip_gaps_is_refused(sweep, clinic):
     with pytest.raises(SweepError, match=r"learners\[0\]: aer cannot learn from the gaps"):
         sweep({"data": clinic, "learners": [{"name": "aer"}]})
+
+
+def test_a_priced_table_with_gaps_and_three_classes(sweep, clinic):
+    learner = {"name": "adaptive-moments", "k": "none", "budget": [1, 6], "empty": "skip"}
+    learner |= {"prices": {"pain": 5, "chol": 1}, "free": ["age"]}
+    poor, rich = sweep(
+        {"data": clinic | {"task": "multiclass"}, "learners": [learner]}
+    ).itertuples()
+    assert (poor.cost, rich.cost) == (poor.examples_seen, 6 * rich.examples_seen)
+    assert poor.test_error > 0.4
+    assert rich.test_error == 0
+    assert rich.test_mse < 0.01 < poor.test_mse < 1.1
+
+
+def test_images_of_ten_classes_share_their_reads(sweep):
+    spec = {"data": {"source": "digits", "task": "multiclass"}}
+    [run] = sweep(spec | {"learners": [{"name": "adaptive-moments", "k": 16}]}).itertuples()
+    assert run.attributes_read == 16 * run.examples_seen
+    assert run.test_error < 0.2

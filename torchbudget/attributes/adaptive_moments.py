@@ -86,6 +86,12 @@ class AdaptiveMoments(overlap.OverlappingLearner, version=2):
         """Learn from past records, with NaN for a gap. They are not charged or counted as seen."""
         self._checked_call(self._teach, x, y, order, stream, False)
 
+    def predict_proba(self, x: Any) -> Tensor:
+        """Return probabilities, [rows, runs, classes]. It needs the classes of a OneVsRest."""
+        if not self._n_classes:
+            raise ValueError("for probabilities, use OneVsRest(learner, n_classes), even for two.")
+        return self(x).softmax(-1)
+
     def set_budget(self, **budgets: PerRun) -> None:
         with self._turn, self._own_mode():
             before = self.budget.clone()

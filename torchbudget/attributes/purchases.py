@@ -98,7 +98,7 @@ class PayingLearner(SolvedLearner):
         return prices.masked_fill(self._is_free, torch.inf)
 
     def _thrift(self) -> Tensor:
-        """For a given sum of money, errors of 1/reads add up to least when reads follow 1/√price."""
+        """For a given sum, errors of 1/reads add up to least when reads follow 1/√price."""
         prices = self.prices
         if self._options["panels"]:
             prices = (

@@ -64,7 +64,11 @@ def holdout_scores(
         return product.unflatten(0, bias.shape).add_(bias[..., None])
 
     groups = runs.to(module.device).split(max(n_cells // (n_rows * n_heads), 1))
-    return scores_of(map(margins_of, groups), holdout.y, metrics)
+    margins = map(margins_of, groups)
+    if n_heads > 1 and hasattr(module, "attributes_read"):
+        # These are log-probabilities. As expected values of ±1 they meet the samplers' targets.
+        margins = map(_expected_signs, margins)
+    return scores_of(margins, holdout.y, metrics)
 
 
 def scores_of(groups: Iterable[Tensor], y: Tensor, metrics: Sequence[Metric]) -> np.ndarray:
@@ -104,6 +108,10 @@ def _product(weight: Tensor, x: Tensor, floor: Tensor | None) -> Tensor:
         include_last_offset=True,
     )
     return sums.add_(weight @ floor).T
+
+
+def _expected_signs(logits: Tensor) -> Tensor:
+    return logits.softmax(1).mul_(2).sub_(1)
 
 
 def _one_head(margins: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:

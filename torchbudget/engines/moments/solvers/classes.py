@@ -1,7 +1,7 @@
 """Several classes from one set of reads: linear discriminant analysis.
 
-Each column has a mean for each class, and all classes share the residuals' covariance Ψ. The margins
-are then log-probabilities, up to a constant.
+Each column has a mean for each class, and all classes share the residuals' covariance Ψ. The
+margins are then log-probabilities, up to a constant.
 """
 
 from typing import NamedTuple

@@ -15,8 +15,9 @@ from torchbudget.engines.moments.solvers.columns import Sums
 _VARIANCE_PRIOR = 8.0
 # In fitting the correlations' prior, a pair counts in full from about this many reads.
 _WELL_READ = 15.0
-# The barrier below shrinks as well, so that prior is used at part of its fitted strength.
-_PRIOR_STRENGTH = 0.2
+# That prior has its fitted strength at this many columns in play. With more it has less, since the
+# barrier below then tells a shared factor from noise better than any one pair can.
+_FULL_PRIOR_AT = 16.0
 _SHARED_FACTOR = 0.3
 # The weight of the log-determinant barrier, for each column in play.
 _BARRIER = 0.35
@@ -91,16 +92,18 @@ def estimate(
     evidence = (high_squares.clamp_min(0) * high_unit * high_unit + _VARIANCE_PRIOR).sqrt()
     evidence *= (low_squares.clamp_min(0) * low_unit * low_unit + _VARIANCE_PRIOR).sqrt()
     shared = torch.linalg.vecdot(*table.sides(signal))
-    correlation = _shrunk(products * high_unit * low_unit, evidence - _VARIANCE_PRIOR, shared)
-    correlation = table.symmetric(correlation)
+    own_sums = table.own(sums.column_sums)
+    reads = own_sums[..., READS]
+    in_play = ratio(reads.sum(1, keepdim=True) ** 2, reads.square().sum(1, keepdim=True))
+    strength = (_FULL_PRIOR_AT / in_play).clamp(max=2)
+    correlation = table.symmetric(
+        _shrunk(products * high_unit * low_unit, evidence - _VARIANCE_PRIOR, shared, strength)
+    )
     correlation.diagonal(dim1=1, dim2=2).fill_(1)
 
     company = table.symmetric(sums.pair_sums[..., READS]).sum(2) + 1
     trust = (company / company.sum(1, keepdim=True).sqrt()).sqrt()
     trust = trust[:, None] * trust[..., None]
-    own_sums = table.own(sums.column_sums)
-    reads = own_sums[..., READS]
-    in_play = ratio(reads.sum(1, keepdim=True) ** 2, reads.square().sum(1, keepdim=True))
     barrier = _BARRIER * (in_play - 1).clamp_min(1e-3)
     # One matrix that is not finite would fail the whole batch.
     is_sound = correlation.abs().sum((1, 2), keepdim=True) < _IMPLAUSIBLE
@@ -130,7 +133,7 @@ def in_raw_units(covariance: Tensor, unit: Tensor) -> Tensor:
     return covariance * scale[:, None] * scale[..., None]
 
 
-def _shrunk(products: Tensor, evidence: Tensor, shared: Tensor) -> Tensor:
+def _shrunk(products: Tensor, evidence: Tensor, shared: Tensor, strength: Tensor) -> Tensor:
     """Return the correlations, shrunk toward a multiple of ``shared`` = signalᵢ·signalⱼ.
 
     The multiple is −1 for independent columns, and positive for those that vary along the signal.
@@ -145,4 +148,4 @@ def _shrunk(products: Tensor, evidence: Tensor, shared: Tensor) -> Tensor:
     unexpected = products - evidence * expected
     spread = weighted_sum(unexpected**2 - evidence) / (weighted_sum(evidence**2) + 1)
     hidden = (2 / (evidence.square().sum(1, keepdim=True) + 1)).sqrt()
-    return expected + unexpected / (evidence + _PRIOR_STRENGTH / torch.maximum(spread, hidden))
+    return expected + unexpected / (evidence + strength / torch.maximum(spread, hidden))
