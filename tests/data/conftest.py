@@ -1,8 +1,10 @@
 import socket
+import tomllib
 
 import pytest
 
 from torchbudget.data import load
+from torchbudget.data.files.starter import starter
 
 
 @pytest.fixture(autouse=True)
@@ -35,3 +37,18 @@ def read(write):
         return load("file", path=write(content, name), **raw | keys)
 
     return read
+
+
+@pytest.fixture
+def started(write, tmp_path):
+    """Return the data of a file's starter spec, the spec's keys, and what ``init`` says."""
+
+    def started(content, name="table.csv", for_samplers=False, **given):
+        path = write(content, name)
+        text, findings = starter(path, {"target": "sick"} | given, tmp_path / "a.toml")
+        keys = tomllib.loads(text)["data"]
+        raw = {"path": path, "standardize": False, "test_fraction": 0}
+        data = load(**keys | raw, for_samplers=for_samplers)
+        return data, keys, "\n".join(findings)
+
+    return started
