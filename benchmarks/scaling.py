@@ -10,7 +10,7 @@ from unittest import mock
 import torch
 
 import torchbudget as tb
-from benchmarks import acquirer, measure, own
+from benchmarks import acquirer, measure, own, pool
 from benchmarks.workloads import WORKLOADS, Rows, Workload, generated
 from torchbudget.engines.engine import Engine
 from torchbudget.registry import learner_classes
@@ -27,6 +27,7 @@ def lines(quick: bool, rates: measure.Rates) -> Iterator[Line]:
     yield from one_row(quick)
     yield from own.lines(quick)
     yield from acquirer.lines(quick)
+    yield from pool.lines(quick)
     yield from sweep_overhead(quick)
 
 

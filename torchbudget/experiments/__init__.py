@@ -10,6 +10,7 @@ from torchbudget.experiments import (
     low_noise,
     mnist_pairs,
     newswire,
+    pool,
     ten_class,
 )
 from torchbudget.experiments.study import Measurement, Spec, Study, Sweep
@@ -27,7 +28,7 @@ _STUDIES: dict[str, Study] = {
     "newswire": newswire,
     "ten-class": ten_class,
 }
-_MEASUREMENTS: dict[str, Measurement] = {"acquisition": acquisition}
+_MEASUREMENTS: dict[str, Measurement] = {"pool": pool, "acquisition": acquisition}
 NAMES = (*_STUDIES, *_MEASUREMENTS)
 
 
