@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,9 @@ settings.load_profile("quick")
 
 # Test processes share the cores; tests of threading set their own count.
 torch.set_num_threads(1)
+
+# A shell's background job starts with Ctrl-C ignored, and so would every process that it starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # One worker compiles the CPU kernels while the other takes what needs none of them.
 FIRST_FILES = [

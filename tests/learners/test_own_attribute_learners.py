@@ -52,9 +52,8 @@ def test_runs_of_mixed_k_follow_a_literal_loop(update, backend):
         warnings.simplefilter("always")
         learner = variant(update=update)(6, **settings, backend=backend, dtype=torch.float64)
         learner.learn(x, y)
-    assert ["Mine.update cannot be batched" in str(w.message) for w in caught] == [True] * (
-        update is branching
-    )
+    ours = [str(w.message).partition(",")[0] for w in caught if w.category is UserWarning]
+    assert ours == ["Mine.update cannot be batched"] * (update is branching)
     expected = [literal_sgd(x, y, *run) for run in zip(*settings.values(), strict=True)]
     np.testing.assert_allclose(learner.weight.numpy(), expected, atol=1e-12)
     assert learner.attributes_read.tolist() == [1500, 300, 1500]
