@@ -1,93 +1,83 @@
-"""Learn to predict heart disease on a budget in money, beside buying random tests and imputing.
+"""Train a classifier on a budget in money, beside buying random tests and filling in with means.
 
     python examples/heart_prices.py --root FOLDER
+    python examples/heart_prices.py --root FOLDER --table a9a --splits 10
 
 FOLDER holds processed.cleveland.data (R. Detrano, Cleveland Clinic Foundation) and
-heart-disease.cost (P. Turney), from the UCI repository. The budget is for training: test patients
-have all 13 results.
+heart-disease.cost (P. Turney), from the UCI repository. The larger tables have made-up prices of
+1, 3 and 10 in turn. The budget is for training: test rows have every column.
 """
 
 import argparse
-import math
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import RidgeCV
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import torchbudget as tb
 from torchbudget.data import load
 
-# The most to spend on one patient, and in all. Every test of one patient costs 600.57.
-LIMITS = [
-    *((budget, math.inf) for budget in (10, 35, 125, 225, 425, 601)),
-    *((budget, 5000) for budget in (35, 125, 601)),
-]
+TABLES = {
+    "processed.cleveland.data": {"target": -1, "positive": [1, 2, 3, 4], "missing": "median"},
+    "a9a": {"test_fraction": 0.2},
+    "spambase.data": {"target": -1},
+}
+HEART = next(iter(TABLES))
 
 
-def buy_at_random(
-    x: np.ndarray, prices: np.ndarray, budget: float, max_cost: float, seed: int
-) -> np.ndarray:
-    """Go through each patient's tests in random order, buying those that fit. The rest are NaN."""
-    generator, bought, total = np.random.default_rng(seed), np.full_like(x, np.nan), 0.0
-    for patient in range(len(x)):
-        bill, tests = 0.0, []
-        for test in generator.permutation(len(prices)):
-            if bill + prices[test] <= budget:
-                bill += prices[test]
-                tests.append(test)
-        if (total := total + bill) > max_cost:
-            return bought[:patient]
-        bought[patient, tests] = x[patient, tests]
+def buy_at_random(x: np.ndarray, prices: np.ndarray, budget: float, seed: int) -> np.ndarray:
+    """Go through each row's tests in random order, buying those that fit. The rest are NaN."""
+    orders = np.random.default_rng(seed).random(x.shape).argsort(1)
+    rows, bills, bought = np.arange(len(x)), np.zeros(len(x)), np.full_like(x, np.nan)
+    for tests in orders.T:
+        fits = bills + prices[tests] <= budget
+        bills += prices[tests] * fits
+        bought[rows[fits], tests[fits]] = x[rows[fits], tests[fits]]
     return bought
 
 
-def impute_and_fit(bought: np.ndarray, y: np.ndarray, x_test: np.ndarray) -> np.ndarray:
-    """Fill gaps with the column's mean, and fit ridge with a penalty chosen by leave-one-out."""
+def fill_and_fit(bought: np.ndarray, y: np.ndarray, x_test: np.ndarray) -> np.ndarray:
     seen = ~np.isnan(bought).all(0)
-    model = make_pipeline(StandardScaler(), SimpleImputer(), RidgeCV(np.logspace(-1, 4, 11)))
-    return model.fit(bought[:, seen], y[: len(bought)]).predict(x_test[:, seen])
+    model = make_pipeline(SimpleImputer(), StandardScaler(), LogisticRegression(max_iter=500))
+    return model.fit(bought[:, seen], y).predict(x_test[:, seen])
 
 
-def one_split(root: Path, prices: np.ndarray, seed: int) -> list[dict[str, object]]:
-    keys = {"target": -1, "positive": [1, 2, 3, 4], "missing": "median", "standardize": False}
-    data = load("file", seed, path=root / "processed.cleveland.data", **keys)
-    rows = torch.randperm(len(data.x), generator=torch.Generator().manual_seed(seed))
-    x, y, x_test, y_test = (
-        part.double().numpy() for part in (data.x[rows], data.y[rows], data.x_test, data.y_test)
-    )
-    budgets, totals = zip(*LIMITS, strict=True)
-    learner = tb.AdaptiveMoments(
-        13, k=13, n_examples=len(x), prices=prices, budget=budgets, max_cost=totals, seed=seed
-    )
+def one_split(data: tb.data.Dataset, prices: np.ndarray, budgets: list[int], seed: int) -> list:
+    rows = np.random.default_rng(seed).permutation(len(data.x))
+    x, x_test = data.x[rows].double().numpy(), data.x_test.double().numpy()
+    y, y_test = (data.y[rows] > 0).long().numpy(), (data.y_test > 0).numpy()
+    buyer = tb.AdaptiveMoments(x.shape[1], None, len(x), prices, budgets, seed=seed)
+    learner = tb.OneVsRest(buyer, 2)
     learner.learn(x, y)
     scores = []
-    for limits, ours, cost in zip(LIMITS, learner(x_test).T.numpy(), learner.cost, strict=True):
-        bought = buy_at_random(x, prices, *limits, seed)
-        plain = impute_and_fit(bought, y, x_test), (~np.isnan(bought) * prices).sum()
-        for method, (margin, spent) in {"AdaptiveMoments": (ours, cost), "random": plain}.items():
-            scores.append(
-                dict(zip(["budget", "max_cost"], limits, strict=True))
-                | {"method": method, "spent": float(spent)}
-                | {"squared error": np.mean((margin - y_test) ** 2)}
-                | {"sign error %": 100 * np.mean((margin > 0) != (y_test > 0))}
-            )
+    for budget, ours in zip(budgets, learner(x_test).argmax(2).T.numpy(), strict=True):
+        plain = fill_and_fit(buy_at_random(x, prices, budget, seed), y, x_test)
+        scores.append((budget, 100 * np.mean(ours != y_test), 100 * np.mean(plain != y_test)))
     return scores
 
 
 def main(arguments: list[str] | None = None) -> pd.DataFrame:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--root", type=Path, default=Path(), help="the folder of the two files")
+    parser.add_argument("--table", choices=TABLES, default=HEART)
+    parser.add_argument("--root", type=Path, default=Path(), help="the folder of the files")
     parser.add_argument("--splits", type=int, default=200, help="random 80/20 splits to average")
     given = parser.parse_args(arguments)
-    prices = np.loadtxt(given.root / "heart-disease.cost", usecols=1)
-    scores = [row for seed in range(given.splits) for row in one_split(given.root, prices, seed)]
-    return pd.DataFrame(scores).groupby(["budget", "max_cost", "method"], sort=False).mean()
+    keys = TABLES[given.table] | {"path": given.root / given.table, "standardize": False}
+    if given.table == HEART:
+        prices, budgets = np.loadtxt(given.root / "heart-disease.cost", usecols=1), [35, 125, 225]
+    else:
+        prices, budgets = np.resize([1.0, 3.0, 10.0], load("file", **keys).x.shape[1]), [10, 20, 40]
+    splits = ((load("file", seed, **keys), seed) for seed in range(given.splits))
+    scores = [row for data, seed in splits for row in one_split(data, prices, budgets, seed)]
+    wrong = pd.DataFrame(scores, columns=["budget", "ours %", "random tests %"]).set_index("budget")
+    wrong["difference"] = wrong["ours %"] - wrong["random tests %"]
+    by_budget = wrong.groupby("budget")
+    return by_budget.mean().assign(**{"its standard error": by_budget["difference"].sem()})
 
 
 if __name__ == "__main__":
-    print(main().to_string(float_format="{:.3f}".format))
+    print(main().to_string(float_format="{:.2f}".format))

@@ -105,6 +105,7 @@ def check_shapes(state: Mapping[str, Tensor], shapes: Mapping[str, Any]) -> None
 
 def check_range(state: Mapping[str, Tensor], name: str, least: int, most: int = 2**63 - 1) -> None:
     """Refuse counts or indices that would take a kernel outside its arrays."""
-    values = state[name].long()  # a narrower type would wrap the bounds
+    values = state[name]
+    values = values if values.is_floating_point() else values.long()  # int8 would wrap the bounds
     if ((values < least) | (values > most)).any():
         raise StateError(f"this state is damaged: {name} is not from {least:,} to {most:,}.")

@@ -30,9 +30,9 @@ def test_tables(data_file):
 
 def test_heart_prices(data_file):
     root = data_file("tabular/heart-disease.cost").parent
-    table = run("heart_prices.py", "--splits", 2, "--root", root).reset_index()
-    assert (table["spent"] <= table["max_cost"].clip(upper=243 * table["budget"])).all()
-    assert table.query("method == 'AdaptiveMoments'")["squared error"].mean() < 0.8
+    table = run("heart_prices.py", "--splits", 3, "--root", root)
+    assert (table["ours %"] < [30, 25, 25]).all()
+    assert table["difference"].abs().max() < 5
 
 
 def test_prediction_budget(tmp_path):

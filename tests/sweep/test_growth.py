@@ -115,7 +115,7 @@ def test_a_directory_of_format_1_is_read_resumed_and_grown(sweep, work_done):
 
 
 def test_a_directory_of_format_2_is_read_and_resumed(sweep, work_done):
-    """It holds the runs of a user's rule, whose module is gone, and stopped inside its last tile."""
+    """It holds the runs of a user's rule, whose module is gone, and stopped in its last tile."""
     shutil.copytree(FORMAT_1.with_name("format-2"), "out")
     old = read_sweep("out")
     assert old.results["learner"].tolist() == ["aer"] * 4 + ["mine:Band"] * 2

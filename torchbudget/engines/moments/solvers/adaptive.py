@@ -45,7 +45,8 @@ def _fit(sums: Sums) -> tuple[Tensor, Columns, Tensor, Tensor]:
     table = Table.of(sums)
     own = Columns(*map(table.own, regress(sums)))
     residuals = _residual_sums(sums.pair_sums, table, own)
-    noise = covariance.estimate(sums, table, own.unit, own.signal[..., None], residuals)
+    signal = own.signal[..., None]
+    noise = covariance.estimate(sums, table, own.unit, signal, own.significance, residuals)
     origin = table.own(sums.landmarks[..., ORIGIN])
     return table.tracked, own, origin + own.intercept + own.slope * target_moments(sums)[0], noise
 

@@ -28,6 +28,7 @@ class _Means(NamedTuple):
     signal: Tensor  # [runs, features, classes]: each class's mean less the centre, without units
     spread: Tensor  # [runs, features]: the variance of the signals among the classes
     certainty: Tensor  # [runs, features]: the reads that bear on it
+    significance: Tensor  # [runs, features]: its χ², brought to mean 0 and variance 1
 
 
 def grades(state: at.State, class_sums: ClassSums) -> Tensor:
@@ -61,7 +62,8 @@ def _regress(sums: Sums | at.State, class_sums: ClassSums) -> _Means:
     spread = (excess.clamp_min(0) + pooled * prior) / (evidence + pooled)
     signal = apart * unit[..., None] / (counts + 1 / spread[..., None])
     centre = mean - ratio(ratio((counts * signal).sum(2), reads), unit)
-    return _Means(unit, centre, signal, spread, evidence + pooled)
+    significance = ratio(excess, (2.0 * freedom).sqrt())
+    return _Means(unit, centre, signal, spread, evidence + pooled, significance)
 
 
 def _weights(*buffers: Tensor) -> Tensor:
@@ -103,10 +105,5 @@ def _fit(buffers: tuple[Tensor, ...]) -> tuple[Sums, Table, _Means, Tensor, Tens
         sums.pair_sums[..., at.LOWER_XX] - (c * (2 * v - c * n)).sum(2),
     )
     explained = own.signal * shares.sqrt()[:, None]
-    return (
-        sums,
-        table,
-        own,
-        shares,
-        covariance.estimate(sums, table, own.unit, explained, residuals),
-    )
+    noise = covariance.estimate(sums, table, own.unit, explained, own.significance, residuals)
+    return sums, table, own, shares, noise

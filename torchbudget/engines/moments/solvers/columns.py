@@ -30,6 +30,7 @@ class Columns(NamedTuple):
     unit: Tensor  # 1 / the residual's deviation, or 0 if the column has not varied
     signal: Tensor  # the slope without units
     precision: Tensor  # 1 / its variance
+    significance: Tensor  # its χ², brought to mean 0 and variance 1
 
 
 def target_moments(sums: Sums | at.State) -> tuple[Tensor, Tensor]:
@@ -47,7 +48,8 @@ def regress(sums: Sums | at.State) -> Columns:
     totals = (term.sum(1, keepdim=True) for term in formulas.testimony(unit, score, spread))
     precision = formulas.precision(score, spread, formulas.slope_prior(*totals))
     slope = ratio(ratio(score / precision, unit), deviation_y)
-    return Columns(reads, ratio(x - slope * y, reads), slope, unit, score / precision, precision)
+    intercept, significance = ratio(x - slope * y, reads), (ratio(score**2, spread) - 1) / 2**0.5
+    return Columns(reads, intercept, slope, unit, score / precision, precision, significance)
 
 
 def grades(state: at.State) -> Tensor:

@@ -18,6 +18,8 @@ _WELL_READ = 15.0
 # That prior has its fitted strength at this many columns in play. With more it has less, since the
 # barrier below then tells a shared factor from noise better than any one pair can.
 _FULL_PRIOR_AT = 16.0
+# It also fades for a pair with more reads than this, which may be an exception to it.
+_READS_TO_STAND_ALONE = 100.0
 _SHARED_FACTOR = 0.3
 # The weight of the log-determinant barrier, for each column in play.
 _BARRIER = 0.35
@@ -75,7 +77,12 @@ def in_batches(work: Callable[..., Any], buffers: Sequence[Tensor]) -> list[Any]
 
 
 def estimate(
-    sums: Sums, table: Table, unit: Tensor, signal: Tensor, residuals: tuple[Tensor, Tensor, Tensor]
+    sums: Sums,
+    table: Table,
+    unit: Tensor,
+    signal: Tensor,
+    significance: Tensor,
+    residuals: tuple[Tensor, Tensor, Tensor],
 ) -> Tensor:
     """Return Ψ without units, or NaN for a run whose sums are out of range.
 
@@ -85,6 +92,7 @@ def estimate(
     Args:
         unit: [runs, slots].
         signal: [runs, slots, targets], whose products are the covariance that the target explains.
+        significance: [runs, slots]: how far each column's signal stands out from noise.
         residuals: Each pair's sum of residual products, then of each side's squares, in raw units.
     """
     (products, high_squares, low_squares), (high_unit, low_unit) = residuals, table.sides(unit)
@@ -109,7 +117,7 @@ def estimate(
     is_sound = correlation.abs().sum((1, 2), keepdim=True) < _IMPLAUSIBLE
     covariance = definite.with_barrier((correlation * trust).where(is_sound, 0), barrier) / trust
     hidden = tails.hidden_variance(
-        own_sums, table.own(sums.landmarks), unit, signal.square().sum(2)
+        own_sums, table.own(sums.landmarks), unit, signal.square().sum(2), significance
     )
     covariance.diagonal(dim1=1, dim2=2).add_(hidden)
     return covariance.where(is_sound, torch.nan)
@@ -148,4 +156,5 @@ def _shrunk(products: Tensor, evidence: Tensor, shared: Tensor, strength: Tensor
     unexpected = products - evidence * expected
     spread = weighted_sum(unexpected**2 - evidence) / (weighted_sum(evidence**2) + 1)
     hidden = (2 / (evidence.square().sum(1, keepdim=True) + 1)).sqrt()
+    strength = strength / (1 + (evidence / _READS_TO_STAND_ALONE) ** 2)
     return expected + unexpected / (evidence + strength / torch.maximum(spread, hidden))

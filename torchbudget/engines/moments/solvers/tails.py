@@ -15,7 +15,8 @@ from torchbudget.engines.moments.formulas import ratio
 _READS_TO_SEE_A_JUMP = 5
 _LARGEST_JUMP = 1e4
 # Jumps anywhere in the table count this much against columns with two values, and skewed ones.
-_IF_TWO_VALUED, _IF_SKEWED = 24.0, 3.0
+_IF_TWO_VALUED, _IF_SKEWED = 24.0, 5.0
+_LARGEST_JUMP_OF_A_TAIL = 3.0  # a larger one says no more about the skewed columns
 # They count this much against columns up to three times the jumper's former deviation,
 _IF_OF_ITS_SIZE, _SIZE_FACTOR = 30.0, 9.0
 # and less and less against one that has stayed in place for more reads than this.
@@ -24,12 +25,18 @@ _READS_TO_TRUST = 120.0
 _PLAIN_READS, _TWO_VALUED_READS, _FEW = 10.0, 10.0, 30.0
 # A strong signal counts for less in a column whose range is long for its spread.
 _IF_STRONG = 2.0
+# Columns with two values hide this much more until they show a signal, in standard errors: all of
+# them together, or one alone. A run may meet no jump by chance, and noise is not worth the risk.
+_IF_UNPROVEN, _PROOF_TOGETHER, _PROOF_ALONE = 15.0, 1.5, 5.5
 
 
-def hidden_variance(sums: Tensor, landmarks: Tensor, unit: Tensor, strength: Tensor) -> Tensor:
+def hidden_variance(
+    sums: Tensor, landmarks: Tensor, unit: Tensor, strength: Tensor, significance: Tensor
+) -> Tensor:
     """Return it in units of the residual's variance, [runs, columns].
 
     ``sums`` and ``landmarks`` are those columns' own, and ``strength`` is their squared signal.
+    ``significance`` has mean 0 and variance 1 where the target has no bearing on a column.
     """
     reads = sums[..., at.READS].clamp_min(1)
     mean = sums[..., at.X] / reads
@@ -46,17 +53,32 @@ def hidden_variance(sums: Tensor, landmarks: Tensor, unit: Tensor, strength: Ten
     two_valued = ratio(squares, reads * below * above).clamp(0, 1) ** 8
     skewed = ratio(above - below, above + below) ** 2
     n_suspects = torch.maximum(two_valued, skewed).sum(1, keepdim=True) + 1
-    # By roots, so that one wild column does not condemn all the others.
-    typical = ((jump * reads).sqrt().sum(1, keepdim=True) / n_suspects) ** 2
-    suspicion = torch.maximum(_IF_TWO_VALUED * two_valued, _IF_SKEWED * skewed)
-    by_shape = suspicion * typical / (1 + leap) + two_valued * _TWO_VALUED_READS**2 / (reads + _FEW)
+
+    def typical(jump: Tensor) -> Tensor:
+        """By roots, so that one wild column does not condemn all the others."""
+        return ((jump * reads).sqrt().sum(1, keepdim=True) / n_suspects) ** 2
+
+    suspicion = torch.maximum(
+        _IF_TWO_VALUED * two_valued * typical(jump),
+        _IF_SKEWED * skewed * typical(jump.clamp(max=_LARGEST_JUMP_OF_A_TAIL)),
+    )
+    by_shape = suspicion / (1 + leap) + two_valued * _TWO_VALUED_READS**2 / (reads + _FEW)
     by_shape *= (squares / reads * unit**2).clamp(max=1) / reads
 
     by_size = _IF_OF_ITS_SIZE * _spread_by_size(jump, rest.clamp_min(0), squares, reads) * unit**2
-    by_size /= 1 + by_size * (reads / _READS_TO_TRUST) ** 4
+    trust = (reads / _READS_TO_TRUST) ** 4
+    by_size /= 1 + by_size * trust
     # The range of n normal reads is about √(6·ln n) deviations.
     tail = (ratio((above + below) ** 2, squares) - 6 * reads.log() / reads).clamp_min(0)
-    return by_shape + by_size + _IF_STRONG * tail * strength + _PLAIN_READS / (reads + _FEW)
+    plain = _IF_STRONG * tail * strength + _PLAIN_READS / (reads + _FEW)
+    return by_shape + by_size + plain + _unproven(two_valued, significance) / (1 + trust)
+
+
+def _unproven(two_valued: Tensor, significance: Tensor) -> Tensor:
+    size = two_valued.square().sum(1, keepdim=True).sqrt()
+    together = ratio((two_valued * significance).sum(1, keepdim=True), size) / _PROOF_TOGETHER
+    proof = torch.maximum(together, significance / _PROOF_ALONE).clamp_min(0)
+    return _IF_UNPROVEN * two_valued / (1 + proof**6)
 
 
 def _spread_by_size(jump: Tensor, rest: Tensor, squares: Tensor, reads: Tensor) -> Tensor:
