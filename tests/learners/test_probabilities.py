@@ -15,10 +15,10 @@ def clouds(shares, n_rows=24_000):
     return torch.randn(n_rows, 8, generator=generator).double() + 2 * torch.eye(8)[y], y
 
 
-def assert_calibrated(chances, y, shares):
+def assert_calibrated(chances, y, shares, within=0.03):
     torch.testing.assert_close(chances.sum(2), torch.ones_like(chances[:, :, 0]))
     accuracy = (chances.argmax(2) == y[:, None]).double().mean()
-    assert abs(chances.amax(2).mean() - accuracy) < 0.03
+    assert abs(chances.amax(2).mean() - accuracy) < within
     loss = -chances[torch.arange(len(y)), :, y].log().mean()
     assert loss < -torch.tensor(shares)[y].log().mean()
 
@@ -46,12 +46,33 @@ def test_the_classifiers_confidence_is_its_accuracy(shares, unit_rows):
     assert_calibrated(torch.tensor(chances)[:, None], y[8000:], shares)
 
 
+def test_far_rows_do_not_flatten_the_slope():
+    x, y = clouds([0.5, 0.5])
+    spikes = torch.rand(len(x), 40, generator=torch.Generator().manual_seed(1)) < 0.003
+    x = torch.cat([x - x.mean(0), 18.0 * spikes], 1)  # rare categories, standardised
+    sampler = tb.SS(48, rate=0.05, seed=range(3))
+    sampler.learn(x, 2 * y - 1, order=torch.arange(18_000).view(3, -1))
+    assert_calibrated(sampler.predict_proba(x[18_000:]), y[18_000:], [0.5, 0.5], 0.05)
+
+
+def test_a_hundred_labels_near_the_border_leave_it_confident(data_file):
+    data_file("MNIST")
+    data = tb.data.load("mnist", classes=[3, 5], normalize=True)
+    generator = torch.Generator().manual_seed(0)
+    order = torch.stack([torch.randperm(len(data.y), generator=generator) for _ in range(8)])
+    sampler = tb.SS(784, rate=0.01, seed=range(8))
+    sampler.learn(data.x, data.y, order=order)
+    classes = (data.y_test > 0).long()
+    assert_calibrated(sampler.predict_proba(data.x_test), classes, [0.5, 0.5], 0.05)
+
+
+@pytest.mark.parametrize("cls", [tb.Perceptron, tb.RLS])
 @pytest.mark.parametrize("n_classes", [2, 3])
-def test_the_backends_reach_one_slope(n_classes):
+def test_the_backends_reach_one_slope(n_classes, cls):
     x, y = clouds([1.0] * n_classes, 600)  # past the labels that all calibrate
     slopes = []
     for backend in ("reference", "cpu"):
-        sampler = tb.Perceptron(8, backend=backend)
+        sampler = cls(8, backend=backend)
         sampler = sampler if n_classes == 2 else tb.OneVsRest(sampler, 3).sampler
         sampler.learn(x, 2 * y - 1 if n_classes == 2 else y)
         slopes.append(sampler.calibration)

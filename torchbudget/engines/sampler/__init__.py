@@ -24,7 +24,11 @@ LEAST_VARIANCE = -1e-9
 
 # The slope that turns margins into logits takes a Newton step, on its logarithm, at a label.
 # Early labels met a poorer model, so the i-th of n counts (i/n)², and n stops at LONGEST_MEMORY.
-FIRST_SLOPE, LEAST_INFORMATION, LONGEST_MEMORY = 4.0, 10.0, 2000.0
+# Margins near 0 say little of the slope, so as early labels fade it returns to the first one.
+FIRST_SLOPE, LEAST_INFORMATION, LONGEST_MEMORY = 8.0, 1.0, 2000.0
+# A row with more variance than this, and than this over reg, has a margin that is mostly noise.
+# Rules seek such rows out, and they would flatten the slope. No row of unit length is one.
+MOST_CALIBRATING_VARIANCE = 2.0
 LONGEST_SLOPE_STEP = 0.5
 LEAST_LOGIT = -30.0  # below the highest
 ALL_CALIBRATE = 512  # labels; of the later ones, those whose count `Variant.thinning` masks to 0

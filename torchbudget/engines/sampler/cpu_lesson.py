@@ -4,6 +4,7 @@ import math
 
 from torchbudget.engines.host import Array, Parts, helper, inlined
 from torchbudget.engines.sampler import (
+    FIRST_SLOPE,
     LEAST_INFORMATION,
     LEAST_LOGIT,
     LEAST_SQUARES,
@@ -68,5 +69,6 @@ def calibrate(calibration: Array, margins: Array, label: int, prediction: int) -
             own = logit if other == label else own
     mean = first / total
     information += second / total - mean * mean - (information - LEAST_INFORMATION) * 2 / (n + 2)
-    step = min(max((own - mean) / information, -LONGEST_SLOPE_STEP), LONGEST_SLOPE_STEP)
+    pull = LEAST_INFORMATION * 4 * (FIRST_SLOPE - slope) / ((n + 2) * (FIRST_SLOPE + slope))
+    step = min(max((own - mean + pull) / information, -LONGEST_SLOPE_STEP), LONGEST_SLOPE_STEP)
     calibration[0], calibration[1], calibration[2] = slope * (2 + step) / (2 - step), information, n

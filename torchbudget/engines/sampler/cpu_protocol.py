@@ -12,7 +12,14 @@ from numba import uint64
 from torchbudget.engines import simd
 from torchbudget.engines.host import Array, Parts, inlined, pasted
 from torchbudget.engines.rules.bounds import NO, UNSURE, YES
-from torchbudget.engines.sampler import ALL_CALIBRATE, ASK, LEARN, LEAST_VARIANCE, TEACH
+from torchbudget.engines.sampler import (
+    ALL_CALIBRATE,
+    ASK,
+    LEARN,
+    LEAST_VARIANCE,
+    MOST_CALIBRATING_VARIANCE,
+    TEACH,
+)
 from torchbudget.engines.sampler.cpu_deciding import (
     apply_rule,
     can_pay,
@@ -161,7 +168,9 @@ def make_scan(
             state.confusion[run, uint64(label), uint64(prediction)] += 1
         if asks and mode != ASK:
             state.class_counts[run, uint64(label)] += 1
-            if s.queried <= ALL_CALIBRATE or not s.queried & variant.thinning:
+            # Where only mistakes are stored, the other rows' variance is not known.
+            is_usual = variant.mistakes_only != 0 or v * min(s.reg, 1) <= MOST_CALIBRATING_VARIANCE
+            if is_usual and (s.queried <= ALL_CALIBRATE or not s.queried & variant.thinning):
                 calibrate(state.calibration[run], margins, label, prediction)
             if variant.halves and mode != TEACH:
                 note_streak(s, mistake)

@@ -13,7 +13,7 @@ PASSIVE_AGGRESSIVE = tl.constexpr(sampler.PASSIVE_AGGRESSIVE)
 LEARN, ASK, TEACH = map(tl.constexpr, (sampler.LEARN, sampler.ASK, sampler.TEACH))
 LEAST_LOGIT, LEAST_INFORMATION = map(tl.constexpr, (sampler.LEAST_LOGIT, sampler.LEAST_INFORMATION))
 LONGEST_SLOPE_STEP = tl.constexpr(sampler.LONGEST_SLOPE_STEP)
-LONGEST_MEMORY = tl.constexpr(sampler.LONGEST_MEMORY)
+LONGEST_MEMORY, FIRST_SLOPE = map(tl.constexpr, (sampler.LONGEST_MEMORY, sampler.FIRST_SLOPE))
 
 
 @triton.jit
@@ -95,7 +95,9 @@ def calibrated(
     gained = tl.sum(odds * logits * logits) / tl.sum(odds) - mean * mean
     n = tl.minimum(n + 1, real(LONGEST_MEMORY))
     information += gained - (information - real(LEAST_INFORMATION)) * 2 / (n + 2)
-    step = (pick(logits, classes == label) - mean) / information
+    first = real(FIRST_SLOPE)
+    pull = real(LEAST_INFORMATION) * 4 * (first - slope) / ((n + 2) * (first + slope))
+    step = (pick(logits, classes == label) - mean + pull) / information
     step = tl.minimum(tl.maximum(step, -real(LONGEST_SLOPE_STEP)), real(LONGEST_SLOPE_STEP))
     return slope * (2 + step) / (2 - step), information, n
 

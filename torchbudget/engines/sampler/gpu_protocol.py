@@ -18,6 +18,7 @@ from torchbudget.engines.sampler.gpu_rows import Sizes, first_broken_column
 from torchbudget.engines.sampler.gpu_run import Asked, Learnt, Look, Place, Steps, Tally
 
 LEAST_VARIANCE, ALL_CALIBRATE = map(tl.constexpr, (sampler.LEAST_VARIANCE, sampler.ALL_CALIBRATE))
+MOST_CALIBRATING_VARIANCE = tl.constexpr(sampler.MOST_CALIBRATING_VARIANCE)
 # What can happen at a row. They ride below its index, so that one reduction finds both.
 FLIPS, ASKS, HALTS = map(tl.constexpr, (1, 2, 4))
 EVENT_BITS = tl.constexpr(3)
@@ -83,6 +84,9 @@ def scan(
         if decides:
             counts -= tl.sum(was_queried.to(tl.int32)) - tl.cumsum(was_queried.to(tl.int32), 0)
         due = was_queried & ((counts <= ALL_CALIBRATE) | ((counts & variant.thinning) == 0))
+        if not variant.mistakes_only:
+            reg = tl.minimum(tl.load(settings.reg + place.run), 1)
+            due &= look.variance * reg <= real(MOST_CALIBRATING_VARIANCE)
         _calibrate(state.calibration + 3 * place.run, look.margins, steps.labels, due, sizes)
     if place.n_traced > 0:
         _trace(record, sizes, place, rows, look.margins, active, was_queried, was_stored)

@@ -13,6 +13,7 @@ from torchbudget.engines.rules import RULES
 from torchbudget.engines.sampler import (
     ALL_CALIBRATE,
     ASK,
+    FIRST_SLOPE,
     LEARN,
     LEAST_INFORMATION,
     LEAST_LOGIT,
@@ -20,6 +21,7 @@ from torchbudget.engines.sampler import (
     LONGEST_MEMORY,
     LONGEST_SLOPE_STEP,
     MOST_AHEAD,
+    MOST_CALIBRATING_VARIANCE,
     MOST_STEERING,
     PASSIVE_AGGRESSIVE,
     PERCEPTRON,
@@ -153,7 +155,8 @@ def _calibrate(
     gained = (chances * logits**2).sum(1) - mean**2
     n = (n + 1).clamp_max(LONGEST_MEMORY)
     information = information + gained - (information - LEAST_INFORMATION) * 2 / (n + 2)
-    step = (logits.gather(1, label[:, None])[:, 0] - mean) / information
+    pull = LEAST_INFORMATION * 4 * (FIRST_SLOPE - slope) / ((n + 2) * (FIRST_SLOPE + slope))
+    step = (logits.gather(1, label[:, None])[:, 0] - mean + pull) / information
     step = step.clamp(-LONGEST_SLOPE_STEP, LONGEST_SLOPE_STEP)
     moved = torch.stack([slope * (2 + step) / (2 - step), information, n], 1)
     is_due = has_label & ((count <= ALL_CALIBRATE) | (count & variant.thinning == 0))
@@ -171,7 +174,10 @@ def _take_label(
     """Learn from the label in the runs that have it; return those that stored the row."""
     is_label = one_hot(label, state.class_counts.shape[1])
     state.class_counts.add_(is_label * has_label[:, None])
-    _calibrate(has_label, label, look.margins, state, variant)
+    is_usual = look.variance * settings.reg.clamp_max(1) <= MOST_CALIBRATING_VARIANCE
+    _calibrate(
+        has_label & (is_usual | bool(variant.mistakes_only)), label, look.margins, state, variant
+    )
     m, v = look.margins, look.variance[:, None]
     y = 2.0 * is_label[:, -m.shape[1] :].double() - 1
     if m.shape[1] == 1:
