@@ -115,7 +115,8 @@ class LabelCalls(Calls):
     @rule(span=spans)
     def learn(self, span):
         traces = [learner.learn(self.x[span], self.y[span], trace=True) for learner in self.pair]
-        self.seen, self.paid = self.seen + len(self.y[span]), self.paid + traces[0].queried.sum()
+        self.seen += len(self.y[span])
+        self.paid += int(traces[0].queried.sum())
 
     @rule(span=spans)
     def teach(self, span):

@@ -33,11 +33,13 @@ SPEC = {
 }
 
 
-def assert_same_tables(found, expected, **tolerance):
+def assert_same_tables(found, expected, flipped=0.0, **tolerance):
+    """Rounding can turn a margin next to 0: ``flipped`` is the share of test rows that may."""
     tables = sorted(expected.rglob("results.parquet")) + sorted(expected.rglob("curves.parquet"))
     assert tables
     for table in tables:
-        pair = (pd.read_parquet(root / table.relative_to(expected)) for root in (found, expected))
+        pair = [pd.read_parquet(root / table.relative_to(expected)) for root in (found, expected)]
+        pd.testing.assert_series_equal(*(t.pop("test_error") for t in pair), rtol=0, atol=flipped)
         pd.testing.assert_frame_equal(*pair, **tolerance)
 
 
@@ -148,4 +150,4 @@ def test_mnist_gives_the_tables_of_the_cpu(command, tmp_path, data_file):
         run("cuda")
     print(counts)
     assert counts.kernels
-    assert_same_tables(tmp_path / "cuda", tmp_path / "cpu", rtol=1e-5)
+    assert_same_tables(tmp_path / "cuda", tmp_path / "cpu", flipped=1e-3, rtol=1e-5)
