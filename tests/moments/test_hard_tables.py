@@ -75,3 +75,14 @@ def test_the_worst_run_is_within_a_tenth_of_the_mean(table, n_rows):
 def test_rare_categories_near_ridge_as_reads_grow():
     best = 1 / 1.36
     assert errors_over_variance(rare_categories, 900, k=45).mean() < 1.08 * best
+
+
+@pytest.mark.parametrize("k", [4, 16])
+def test_pixels_that_are_seldom_on_in_centred_rows_of_unit_length(k):
+    """Until one is on, it varies with the row's length alone, by a thousandth of its real size."""
+    data = tb.data.load("digits", classes=[3, 8], center=True, normalize=True)
+    generator = torch.Generator().manual_seed(0)
+    order = torch.stack([torch.randperm(len(data.y), generator=generator) for _ in range(100)])
+    learner = tb.AdaptiveMoments(64, k, 235, seed=range(100))
+    learner.learn(data.x, data.y, order=order[:, :235])
+    assert (learner(data.x_test) - data.y_test[:, None]).square().mean(0).max() < 1

@@ -3,7 +3,7 @@
 A weight fitted to a column's usual values is ruinous at a value a hundred times larger. Its own
 reads cannot warn of that, but the other columns' can, as in Good and Turing's estimate of the
 unseen: a *jump* is a read so far out that, had it been held out, it would have been such a ruin.
-Without jumps nothing here depends on a column's units.
+Without jumps nothing here depends on a column's units, unless most columns seem to share one.
 """
 
 import torch
@@ -28,6 +28,10 @@ _IF_STRONG = 2.0
 # Columns with two values hide this much more until they show a signal, in standard errors: all of
 # them together, or one alone. A run may meet no jump by chance, and noise is not worth the risk.
 _IF_UNPROVEN, _PROOF_TOGETHER, _PROOF_ALONE = 15.0, 1.5, 5.5
+# Where most of many columns are alike in size, one that is far smaller may be one of them whose
+# large values are rare. It hides this much, short of a strong signal or many reads.
+_MANY_ALIKE, _ALIKE, _FAR_SMALLER = 16, 10.0, 1000.0  # columns, and two ratios of variances
+_IF_FAR_SMALLER, _PROOF_IF_FAR_SMALLER, _READS_IF_FAR_SMALLER = 100.0, 40.0, 200.0
 
 
 def hidden_variance(
@@ -68,10 +72,19 @@ def hidden_variance(
     by_size = _IF_OF_ITS_SIZE * _spread_by_size(jump, rest.clamp_min(0), squares, reads) * unit**2
     trust = (reads / _READS_TO_TRUST) ** 4
     by_size /= 1 + by_size * trust
+    proof = (significance / _PROOF_IF_FAR_SMALLER) ** 6 + (reads / _READS_IF_FAR_SMALLER) ** 6
+    by_size += _IF_FAR_SMALLER * _is_far_smaller(squares / reads) / (1 + proof)
     # The range of n normal reads is about √(6·ln n) deviations.
     tail = (ratio((above + below) ** 2, squares) - 6 * reads.log() / reads).clamp_min(0)
     plain = _IF_STRONG * tail * strength + _PLAIN_READS / (reads + _FEW)
     return by_shape + by_size + plain + _unproven(two_valued, significance) / (1 + trust)
+
+
+def _is_far_smaller(variance: Tensor) -> Tensor:
+    usual = variance.topk(variance.shape[1] // 4 + 1).values[:, -1:]
+    n_alike = ((variance * _ALIKE > usual) & (variance < usual * _ALIKE)).sum(1, keepdim=True)
+    share_a_unit = (n_alike >= _MANY_ALIKE) & (2 * n_alike >= (variance > 0).sum(1, keepdim=True))
+    return share_a_unit & (variance * _FAR_SMALLER < usual)
 
 
 def _unproven(two_valued: Tensor, significance: Tensor) -> Tensor:
