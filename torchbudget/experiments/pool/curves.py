@@ -17,7 +17,7 @@ Pick = Callable[[Task, Any, np.ndarray, np.ndarray], np.ndarray]
 
 _STRATEGIES = {"auto": "PoolSampler", "margin": 'strategy="margin"', "random": 'strategy="random"'}
 # Badge takes seconds a batch, so it gets fewer runs and labels, and a sample of the pool.
-_BADGE_RUNS, _BADGE_LABELS, _BADGE_CANDIDATES = 5, 300, 2000
+_BADGE_RUNS, _BADGE_LABELS, _BADGE_CANDIDATES = 3, 100, 2000
 
 
 class Point(NamedTuple):
@@ -28,9 +28,9 @@ class Point(NamedTuple):
 
 
 def ours(task: Task, device: str) -> Iterator[Point]:
-    for strategy in _STRATEGIES:
-        if task.n_classes or strategy != "margin":
-            yield from pool_curve(task, strategy, device)
+    yield from pool_curve(task, "auto", device)
+    for strategy in ["margin", "random"] if task.n_classes else ["random"]:
+        yield from pool_curve(task.first(task.n_control_runs), strategy, device)
 
 
 def pool_curve(task: Task, strategy: str = "auto", device: str = "cpu") -> list[Point]:
@@ -44,6 +44,7 @@ def pool_curve(task: Task, strategy: str = "auto", device: str = "cpu") -> list[
 
 
 def others(task: Task) -> Iterator[Point]:
+    task = task.first(task.n_control_runs)
     yield from linear_curve(task, "random")
     if task.n_classes:
         yield from linear_curve(task, "margin")

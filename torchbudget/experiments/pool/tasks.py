@@ -33,6 +33,7 @@ class Task(NamedTuple):
     budgets: tuple[int, ...]
     batch: int = 10
     in_one_unit: bool = True
+    n_control_runs: int = _N_RUNS
 
     @property
     def n_classes(self) -> int | None:
@@ -78,7 +79,8 @@ def at_hand(quick: bool, warn: Callable[[str], None]) -> list[Task]:
 
 def load(name: str) -> Task:
     if name == "MNIST":
-        return _stored(name, data.load("mnist", shuffle=False), 20_000, (50, 100, 300, 1000))
+        images = _stored(name, data.load("mnist", shuffle=False), 20_000, (50, 100, 300, 1000))
+        return images._replace(n_control_runs=4)  # each takes up to a minute
     if name == "Reuters":
         return _rare_topics()
     file, keys = _TABLES[name]
