@@ -29,9 +29,10 @@ _IF_STRONG = 2.0
 # them together, or one alone. A run may meet no jump by chance, and noise is not worth the risk.
 _IF_UNPROVEN, _PROOF_TOGETHER, _PROOF_ALONE = 15.0, 1.5, 5.5
 # Where most of many columns are alike in size, one that is far smaller may be one of them whose
-# large values are rare. It hides this much, short of a strong signal or many reads.
+# large values are rare. It hides this share of their variance, short of a strong signal or many
+# reads.
 _MANY_ALIKE, _ALIKE, _FAR_SMALLER = 16, 10.0, 1000.0  # columns, and two ratios of variances
-_IF_FAR_SMALLER, _PROOF_IF_FAR_SMALLER, _READS_IF_FAR_SMALLER = 100.0, 40.0, 200.0
+_IF_FAR_SMALLER, _PROOF_IF_FAR_SMALLER, _READS_IF_FAR_SMALLER = 0.03, 60.0, 400.0
 
 
 def hidden_variance(
@@ -73,18 +74,21 @@ def hidden_variance(
     trust = (reads / _READS_TO_TRUST) ** 4
     by_size /= 1 + by_size * trust
     proof = (significance / _PROOF_IF_FAR_SMALLER) ** 6 + (reads / _READS_IF_FAR_SMALLER) ** 6
-    by_size += _IF_FAR_SMALLER * _is_far_smaller(squares / reads) / (1 + proof)
+    doubt = _IF_FAR_SMALLER * _times_smaller(squares / reads)
+    by_size += doubt / (1 + doubt * proof)
     # The range of n normal reads is about √(6·ln n) deviations.
     tail = (ratio((above + below) ** 2, squares) - 6 * reads.log() / reads).clamp_min(0)
     plain = _IF_STRONG * tail * strength + _PLAIN_READS / (reads + _FEW)
     return by_shape + by_size + plain + _unproven(two_valued, significance) / (1 + trust)
 
 
-def _is_far_smaller(variance: Tensor) -> Tensor:
+def _times_smaller(variance: Tensor) -> Tensor:
+    """Return the usual variance over a column's own where that is suspect, and else 0."""
     usual = variance.topk(variance.shape[1] // 4 + 1).values[:, -1:]
     n_alike = ((variance * _ALIKE > usual) & (variance < usual * _ALIKE)).sum(1, keepdim=True)
     share_a_unit = (n_alike >= _MANY_ALIKE) & (2 * n_alike >= (variance > 0).sum(1, keepdim=True))
-    return share_a_unit & (variance * _FAR_SMALLER < usual)
+    times = ratio(usual, variance).clamp(max=_FAR_SMALLER**4)
+    return times.where(share_a_unit & (times > _FAR_SMALLER), 0)
 
 
 def _unproven(two_valued: Tensor, significance: Tensor) -> Tensor:
