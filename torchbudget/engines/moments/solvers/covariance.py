@@ -23,7 +23,8 @@ _READS_TO_STAND_ALONE = 100.0
 _SHARED_FACTOR = 0.3
 # The weight of the log-determinant barrier, for each column in play.
 _BARRIER = 0.35
-# Two or three close reads understate a column's spread. At this many it gets half its weight.
+# A few close reads can understate a column's spread any amount. At this many it gets half its
+# weight, and with fewer none.
 _FEW_READS = 5.0
 _IMPLAUSIBLE = 1e30  # for a sum of correlations
 
@@ -133,7 +134,7 @@ def solved(covariance: Tensor, signal: Tensor) -> Tensor:
 
 def caution(reads: Tensor) -> Tensor:
     """Return the share of its weight that a column keeps."""
-    return 1 / (1 + (_FEW_READS / reads) ** 4)
+    return (reads >= _FEW_READS) / (1 + (_FEW_READS / reads) ** 4)
 
 
 def in_raw_units(covariance: Tensor, unit: Tensor) -> Tensor:
