@@ -169,3 +169,12 @@ def test_files_that_do_not_fit_are_refused(pick, truth, file, change, cause):
     change(read(file)).to_csv(file, index=False)
     code, said = pick("b.csv", "a.csv")
     assert (code, cause in said, Path("b.csv").exists()) == (2, True, False), said
+
+
+def test_a_file_of_texts_alone(pick):
+    texts = [f"{['cheap pills, now', 'see you at lunch'][row % 2]} {row}" for row in range(60)]
+    pd.DataFrame({"Body": texts}).to_csv("table.csv", index=False)
+    assert pick("one.csv", more=["--text", "body"])[0] == 0
+    fill("one.csv", np.array(["spam", "mail"] * 30))
+    assert pick("two.csv", "one.csv", more=["--text", "body", "--predictions", "all.csv"])[0] == 0
+    assert read("all.csv")["prediction"].tolist() == ["spam", "mail"] * 30

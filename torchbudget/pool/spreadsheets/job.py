@@ -44,7 +44,9 @@ class Job(NamedTuple):
 
 def run(job: Job, given_keys: dict[str, Any]) -> list[str]:
     """Do the job, and return the lines to print."""
-    table, keys = open_table(job.table, checked(ReadingKeys, {"target": job.target, **given_keys}))
+    # A name that must be in the header finds it, also in a file of one column.
+    named = job.texts[0] if job.texts and not is_position(job.texts[0]) else job.target
+    table, keys = open_table(job.table, checked(ReadingKeys, {"target": named, **given_keys}))
     column = _target_column(table, job.target)
     target = job.target if column is None else table.names[column]
     sheets.require_replaceable(
