@@ -1,5 +1,6 @@
 """Each column's regression on y, for every run at once. ``formulas`` has the arithmetic."""
 
+import math
 from typing import NamedTuple
 
 from torch import Tensor
@@ -40,12 +41,14 @@ def target_moments(sums: Sums | at.State) -> tuple[Tensor, Tensor]:
     return ratio(y, count), formulas.deviation(count, y, yy)
 
 
-def regress(sums: Sums | at.State) -> Columns:
+def regress(sums: Sums | at.State, most_excess: float = math.inf) -> Columns:
+    """``most_excess`` bounds each column's say in the slopes' prior, as a χ² beyond noise."""
     reads, y, _, x, _, _ = own = sums.column_sums.unbind(2)
     deviation_y = target_moments(sums)[1]
     extent = sums.landmarks[..., at.GREATEST] - sums.landmarks[..., at.LEAST]
     unit, score, spread = formulas.regress(*own, extent, deviation_y)
-    totals = (term.sum(1, keepdim=True) for term in formulas.testimony(unit, score, spread))
+    excess, *evidence = formulas.testimony(unit, score, spread)
+    totals = (term.sum(1, keepdim=True) for term in (excess.clamp(max=most_excess), *evidence))
     precision = formulas.precision(score, spread, formulas.slope_prior(*totals))
     slope = ratio(ratio(score / precision, unit), deviation_y)
     intercept, significance = ratio(x - slope * y, reads), (ratio(score**2, spread) - 1) / 2**0.5
