@@ -27,7 +27,7 @@ def _traced_as_on(home: int | None) -> Iterator[None]:
     yield
     for node in list(nodes)[n_before:]:
         if "device" in node.kwargs:
-            node.update_kwarg("device", torch.device("cuda", home))
+            node.update_kwarg("device", torch.device(f"cuda:{home}"))
 
 
 class Placement(TorchFunctionMode):
@@ -96,7 +96,7 @@ class Placement(TorchFunctionMode):
         name, value = getter.__self__.__name__, getter(tensor)
         if name not in ("device", "is_cuda", "is_cpu") or self._cards.holding(tensor) is None:
             return value
-        device = torch.device("cuda", self._cards.holding(tensor))
+        device = torch.device(f"cuda:{self._cards.holding(tensor)}")
         return {"device": device, "is_cuda": True, "is_cpu": False}[name]
 
     def _transfer(self, tensor: Tensor, source: int | None, home: int | None) -> None:
@@ -123,7 +123,10 @@ class Placement(TorchFunctionMode):
             home = source if device is None else self._place_named(device)
             if args and isinstance(args[0], Tensor):
                 home = self._cards.holding(args[0])
-        options = {"dtype": dtype or tensor.dtype, "memory_format": layout or torch.preserve_format}
+        options: dict[str, Any] = {
+            "dtype": dtype or tensor.dtype,
+            "memory_format": layout or torch.preserve_format,
+        }
         if home == source:
             return self._run("to", Tensor.to, [tensor], {**options, "copy": copies}, home)
         self._transfer(tensor, source, home)

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -38,3 +40,28 @@ def test_a_pool_resumes_and_regresses_on_a_table(sweep, interrupt, table):
     assert results["test_mse"].notna().all()
     with pytest.raises(SweepError, match=r"learners\[0\].batch = 0: must be"):
         sweep(spec | {"learners": [POOL | {"batch": 0}]})
+
+
+@pytest.mark.parametrize("kind", ["classes", "two classes", "a quantity", "sparse"])
+def test_its_model_predicts_raw_rows_as_the_run_did(sweep, kind):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(200, 3))
+    targets = {"classes": x.argmax(1), "a quantity": x[:, 0] ** 2 + 5}
+    y = targets.get(kind, (x[:, 0] > 0).astype(int))
+    for name, rows in ("train", slice(150)), ("test", slice(150, None)):
+        if kind == "sparse":
+            terms = (f"{t} {1 + t}:1 {random.integers(3, 3000)}:2 3000:1" for t in y[rows])
+            Path(name).write_text("\n".join(terms))
+        else:
+            pd.DataFrame(x[rows], columns=list("abc")).assign(y=y[rows]).to_csv(name, index=False)
+    data = {"source": "file", "path": "train", "test_path": "test"}
+    data |= {"format": "libsvm"} if kind == "sparse" else {"target": "y"}
+    learner = {"name": "pool-sampler", "max_labels": 20}
+    [run] = sweep({"data": data, "keep_weights": True, "learners": [learner]}).itertuples()
+    tb.load_model("out").save("model.safetensors")
+    found = tb.load_model("model.safetensors").predict("test")
+    if kind == "a quantity":
+        assert np.square(found - y[150:]).mean() == approx(run.test_mse, rel=1e-3)
+    else:
+        assert (found != y[150:]).mean() == approx(run.test_error)
+        assert run.test_error < 0.3

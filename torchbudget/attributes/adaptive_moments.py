@@ -45,7 +45,7 @@ class AdaptiveMoments(overlap.OverlappingLearner, version=2):
     """
 
     _solver = "adaptive:solve"
-    _solver_reads = Sums._fields[1:]
+    _solver_reads: tuple[str, ...] = Sums._fields[1:]
 
     phase_end: Tensor
     extra_targets: Tensor
@@ -116,10 +116,8 @@ class AdaptiveMoments(overlap.OverlappingLearner, version=2):
         self._add_state("class_counts", n_classes)
         self._add_state("class_column_sums", self.n_features, n_classes, 2)
         self._add_state("class_pair_sums", self.pair_sums.shape[1], n_classes, 3)
-        self._solver, self._solver_reads = (
-            "classes:solve",
-            self._solver_reads + parts.ClassSums._fields,
-        )
+        self._solver = "classes:solve"
+        self._solver_reads += parts.ClassSums._fields
         self._add_solution(n_classes)
         self._prepared.clear()
 

@@ -84,5 +84,5 @@ class GradientLearner(AttributeBuyer):
         )
         unused = () if self._variant.two_phase else _MOMENT_STATE
         empty = {name: self.radius.new_empty(self.n_runs, 0) for name in unused}
-        variant = self._variant._make(map(int, self._variant))  # a bool would compile anew
+        variant = gradient.Variant._make(map(int, self._variant))  # a bool would compile anew
         return settings, self._gather(gradient.State, **empty), record, variant

@@ -120,11 +120,11 @@ def check_size(values: Tensor, name: str) -> None:
 def to_tensors(pending: dict[int, Open]) -> dict[str, Tensor]:
     """Columns are padded with -1. An outcome that has not come is NaN."""
 
-    def tensor(items: list[float] | list[int], dtype: torch.dtype) -> Tensor:
+    def tensor(items: list[Any], dtype: torch.dtype) -> Tensor:
         return torch.tensor(items, dtype=dtype, device="cpu")
 
-    def table(rows: list[list[float]] | list[list[int]], dtype: torch.dtype) -> Tensor:
-        padded = pad_sequence([tensor(row, dtype) for row in [[], *rows]], True, -1)
+    def table(rows: list[list[Any]], dtype: torch.dtype) -> Tensor:
+        padded = pad_sequence([tensor([], dtype), *(tensor(row, dtype) for row in rows)], True, -1)
         return padded[1:].clone()
 
     examples = pending.values()

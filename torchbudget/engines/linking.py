@@ -12,7 +12,7 @@ import numba
 from llvmlite.binding import Linkage
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
-from numba.core.types import unliteral
+from numba.core.types.misc import unliteral
 
 
 def linked(**options: Any) -> Callable[[Callable[..., Any]], Any]:

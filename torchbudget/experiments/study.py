@@ -33,7 +33,7 @@ class Measurement(Protocol):
 
     TITLE: str
 
-    def measure(self, page: Page, quick: bool, device: str | None) -> None:
+    def measure(self, page: Page, quick: bool, device: str) -> None:
         """Add the tables and figures."""
 
 

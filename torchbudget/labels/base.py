@@ -257,7 +257,7 @@ class Sampler(Learner):
         is_cheap = self._form == "first_order" or (self._form == "primal" and self.n_features < 48)
         thinning = 7 if is_cheap and self._n_heads == 1 else 0
         variant = self._variant._replace(mode=mode, rule=self._rule.number, thinning=thinning)
-        variant = variant._make(map(int, variant))
+        variant = engine.Variant._make(map(int, variant))
         return self._engine_settings(), self._gather(engine.State, **unused), record, variant
 
     def _engine_settings(self) -> engine.Settings:

@@ -210,8 +210,8 @@ class LeastSquaresSampler(RequestingSampler):
             )
             saving.check_range(state, "examples_stored", 0, capacity)
             saving.check_range(state, "stored_length", 0)
-            entries = {"the sum of stored_length": state["stored_length"].sum(1)}
-            saving.check_range(entries, *entries, 0, n_entries)
+            name = "the sum of stored_length"
+            saving.check_range({name: state["stored_length"].sum(1)}, name, 0, n_entries)
             saving.check_range(state, "stored_columns", 0, self.n_features - 1)
 
     def _stored_width(self, block: Block) -> int:

@@ -11,10 +11,12 @@ import pandas as pd
 from torchbudget.data.files.file import File
 from torchbudget.data.files.preparation import Preparation
 from torchbudget.data.files.reading import printable
-from torchbudget.data.source import Dataset, Source
+from torchbudget.data.source import DataError, Dataset, Source
 from torchbudget.description import coefficients
 from torchbudget.model.margins import Linear, Radial
 from torchbudget.model.model import Model, Origin
+from torchbudget.model.pooled import Pooled
+from torchbudget.pool import PoolSampler
 from torchbudget.sweep.errors import SweepError
 from torchbudget.sweep.results.frames import varying
 from torchbudget.sweep.results.ranking import best_run
@@ -36,13 +38,10 @@ def model_of_sweep(
     row, number = summary.results.iloc[position], int(sweep.tables.runs[position])
     if row["status"] == "diverged":
         warnings.warn("This run diverged, so its predictions mean little.", stacklevel=3)
-    for_samplers = sweep.tables.grid.learners[row["learner"]].family == "labels"
-    preparation, class_names = _preparation(sweep.source(number), int(row["seed"]), for_samplers)
-    if (kept := sweep.kept(number)) is not None:
-        margins: Linear | Radial = Linear.of(*kept.exact())
-    else:
-        learner = inner(sweep.replayed(number, "cpu"))
-        margins = Linear.of(*linear) if (linear := coefficients(learner)) else Radial.of(learner)
+    source, family = sweep.source(number), sweep.tables.grid.learners[row["learner"]].family
+    for_samplers = family == "labels" and _has_classes(source)
+    preparation, class_names = _preparation(source, int(row["seed"]), for_samplers)
+    margins = _margins(sweep, number)
 
     results, keys = summary.results, [*summary.learner_columns, *summary.data_columns]
     shown = [*varying(results[results["learner"] == row["learner"]], keys), "seed", "fold"]
@@ -52,6 +51,15 @@ def model_of_sweep(
     named = row[["learner", *keys, "seed", "fold"]].dropna().items()
     values = {str(key): v.item() if isinstance(v, np.generic) else v for key, v in named}
     return Model(preparation, margins, class_names, Origin(values, description))
+
+
+def _margins(sweep: StoredSweep, number: int) -> Linear | Radial | Pooled:
+    if (kept := sweep.kept(number)) is not None:
+        return Linear.of(*kept.exact())
+    learner = inner(sweep.replayed(number, "cpu"))
+    if isinstance(learner, PoolSampler):
+        return Pooled.of(learner)
+    return Linear.of(*linear) if (linear := coefficients(learner)) else Radial.of(learner)
 
 
 def _choose(
@@ -83,11 +91,20 @@ def _with_one_task(sweep: StoredSweep, rows: pd.DataFrame) -> tuple[pd.DataFrame
     if is_sampler.all() or not is_sampler.any():
         return rows, ""
     source = sweep.source(int(sweep.tables.runs[rows.index[0]]))
-    if not isinstance(source, File) or source.task_and_classes(False) == source.task_and_classes(
-        True
-    ):
+    if not isinstance(source, File) or not _has_classes(source):
+        return rows, ""
+    if source.task_and_classes(False) == source.task_and_classes(True):
         return rows, ""
     return rows[is_sampler], " among the samplers, which alone tell all the classes apart"
+
+
+def _has_classes(source: Source) -> bool:
+    """A pool also takes a real target, and then gets the rows that attribute learners get."""
+    try:
+        source.load(0, for_samplers=True)
+    except DataError:
+        return False
+    return True
 
 
 def _preparation(

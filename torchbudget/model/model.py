@@ -22,11 +22,12 @@ from torchbudget.data.files.scaling import Scaling
 from torchbudget.data.files.writing import write_whole
 from torchbudget.errors import UsageError
 from torchbudget.model.margins import Linear, Radial
+from torchbudget.model.pooled import Pooled
 from torchbudget.sweep.storage.files import Bundle, DamagedError, read_bundle
 
 FORMAT = 1
 _KIND = "torchbudget model"
-_MARGINS: dict[str, Any] = {"linear": Linear, "rbf": Radial}
+_MARGINS: dict[str, Any] = {"linear": Linear, "rbf": Radial, "pool": Pooled}
 
 
 class Origin(NamedTuple):
@@ -44,7 +45,7 @@ class Model:
     def __init__(
         self,
         preparation: Preparation,
-        margins: Linear | Radial,
+        margins: Linear | Radial | Pooled,
         class_names: tuple[str, ...],
         origin: Origin,
     ) -> None:
@@ -80,7 +81,7 @@ class Model:
         preparation, arrays = asdict(self._preparation), {}
         for prefix, group in (
             ("scaling", preparation["scaling"]),
-            ("margins", asdict(self._margins)),
+            ("margins", dict(vars(self._margins))),
         ):
             for name in [name for name in group if isinstance(group[name], np.ndarray)]:
                 arrays[f"{prefix}.{name}"] = np.asarray(group.pop(name), order="C")

@@ -21,7 +21,8 @@ _CHUNK_CELLS = 2**20
 def whole_number(name: str, value: Any, least: int, most: int = 2**62) -> int:
     if isinstance(value, Tensor) and value.numel() == 1:
         value = value.item()
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= value <= most:
+    is_whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not is_whole or not least <= value <= most:
         span = f"from {least} to {most:,}" if most < 2**62 else f"of {least} or more"
         raise SettingError(name, value, f"must be a whole number {span}.")
     return int(value)

@@ -114,16 +114,20 @@ class FeatureMap(NamedTuple):
         for rows in torch.arange(n_rows, device=device).split(max(chunk, 16)):
             if not len(rows):
                 break
-            if terms:
-                scaled, linear = terms.take(rows), dense.new_empty(len(rows), 0)
-            else:
-                raw = dense_rows(x, rows)
-                scaled = self.scaling(raw)
-                linear = (self.straight(raw) if self.straight else scaled) @ self.linear
+            scaled, linear = (
+                (terms.take(rows), dense.new_empty(len(rows), 0))
+                if terms
+                else self._scaled_and_linear(dense_rows(x, rows))
+            )
             near = known and graph.Neighbours(*(part[rows] for part in known))
             parts = (linear, *self.curved(self.sphere(scaled), near))
             dense[rows, :-1] = torch.cat([part.float() for part in parts], 1)
         return Features(dense, torch.repeat_interleave(torch.tensor(widths, device=device)), terms)
+
+    def _scaled_and_linear(self, raw: Tensor) -> tuple[Tensor, Tensor]:
+        assert isinstance(self.scaling, Columns)
+        scaled = self.scaling(raw)
+        return scaled, (self.straight(raw) if self.straight else scaled) @ self.linear
 
     def in_parts(self, x: Tensor | Sparse) -> Iterator[Features]:
         for rows in torch.arange(count_rows(x), device=self.linear.device).split(_PART_ROWS):
@@ -157,6 +161,8 @@ def describe_pool(x: Tensor | Sparse, real_target: bool, device: torch.device) -
     n_rows = count_rows(x)
     shuffled = graph.fixed_noise(n_rows, 1, device)[:, 0].argsort(stable=True)
     sample = shuffled[:MAX_NODES]
+    scaling: Columns | Terms
+    scaled: Tensor | Sparse
     straight = None
     if isinstance(x, Sparse) and x.width > _WIDEST_EXACT and x.values.any():
         scaling = Terms.fit(x)

@@ -47,7 +47,7 @@ def audit(model: Model, ledger: Ledger, seed: Tensor) -> Audit:
     right = labels.used & (predicted.gather(1, rows) == labels.values)
     fairly = model.right_without_own_label()
     masks = (sampled, sampled & fairly, labels.used, fairly, right)
-    return Audit(*(mask.sum(1) for mask in masks), _class_sizes(predicted, model).amin(1))
+    return Audit._make([*(mask.sum(1) for mask in masks), _class_sizes(predicted, model).amin(1)])
 
 
 def interval(found: Audit, n_rows: int) -> Accuracy:

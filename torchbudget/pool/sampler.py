@@ -248,7 +248,7 @@ class PoolSampler(PoolRuns):
             # With no audit, a picked row that comes first in the random order is no sample.
             has_audit = (self.audit > 0) | (self.strategy == "random") | (found.n_sampled >= 10)
             sample = (part * has_audit for part in found[:2])
-            return quality.Audit(*sample, *found[2:])
+            return quality.Audit._make([*sample, *found[2:]])
 
     def _has_rare_class(self, found: quality.Audit) -> Tensor:
         return (found.rarest < _RARE * self.n_rows / (self.n_classes or 1)) & (found.n_labelled > 0)

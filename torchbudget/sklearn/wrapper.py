@@ -60,8 +60,11 @@ class Wrapper(BaseEstimator):
                 cls = user_code.resolve(self.learner, Path.cwd())
             except user_code.UserCodeError as error:
                 raise ValueError(f"learner = {self.learner!r}: {error}") from error
-        is_learner = isinstance(cls, type) and issubclass(cls, Learner)
-        if not (is_learner and describe(cls).family == self._family):
+        if not (
+            isinstance(cls, type)
+            and issubclass(cls, Learner)
+            and describe(cls).family == self._family
+        ):
             raise ValueError(
                 f"learner = {self.learner!r}: {type(self).__name__} takes the class or the name "
                 f"of one of {', '.join(family)}, or your own class or its 'module:name', "

@@ -80,7 +80,7 @@ def traced(batched: OneRun, examples: list[Tensor]) -> OneRun:
     # make_fx counts a function's named arguments, and takes one tensor given twice for one input.
     graph = make_fx(lambda given: batched(*given))([example.clone() for example in examples])
     for node in graph.graph.nodes:  # vmap leaves many that change nothing, and each costs a call
-        if node.target in _RESHAPES and node.meta["val"].shape == node.args[0].meta["val"].shape:  # type: ignore[union-attr]
+        if node.target in _RESHAPES and node.meta["val"].shape == node.args[0].meta["val"].shape:
             node.replace_all_uses_with(node.args[0])
     graph.graph.eliminate_dead_code()
     graph.graph.set_codegen(torch.fx.CodeGen())  # flat arguments, with no pytree to walk

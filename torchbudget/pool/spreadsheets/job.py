@@ -52,6 +52,7 @@ def run(job: Job, given_keys: dict[str, Any]) -> list[str]:
     sheets.require_replaceable(
         job.out, job.predictions, [job.table, *job.label_files], table, target
     )
+    own: list[sheets.Answer]
     if column is None:
         own, notes = [], [f"{table.path} has no column {quoted(target)}, so it gives no labels."]
     else:

@@ -35,8 +35,9 @@ def over_its_floor(holdout: Holdout, n_scorings: int) -> Holdout:
         return holdout
     cells = np.flatnonzero(is_above)
     row_start = np.searchsorted(cells, np.arange(len(x) + 1) * x.shape[1])
-    parts = map(torch.from_numpy, (row_start, cells % x.shape[1], above.ravel()[cells]))
-    return holdout._replace(x=csr_tensor(*parts, x.shape), floor=floor)
+    parts = row_start, cells % x.shape[1], above.ravel()[cells]
+    starts, columns, values = map(torch.from_numpy, parts)
+    return holdout._replace(x=csr_tensor(starts, columns, values, x.shape), floor=floor)
 
 
 def holdout_scores(

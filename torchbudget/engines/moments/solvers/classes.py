@@ -57,8 +57,8 @@ def _regress(sums: Sums | at.State, class_sums: ClassSums) -> _Means:
     # Between classes, a sum of squares is its degrees of freedom, plus the spread for each read.
     excess = (between * unit**2 - freedom) * (unit > 0)
     evidence = (reads - ratio(counts.square().sum(2), reads)) * (unit > 0)
-    totals = (term.sum(1, keepdim=True) for term in (excess, evidence, evidence**2))
-    prior, pooled = formulas.slope_prior(*totals), _POOLED_READS * counts.shape[2]
+    overall = (term.sum(1, keepdim=True) for term in (excess, evidence, evidence**2))
+    prior, pooled = formulas.slope_prior(*overall), _POOLED_READS * counts.shape[2]
     spread = (excess.clamp_min(0) + pooled * prior) / (evidence + pooled)
     signal = apart * unit[..., None] / (counts + 1 / spread[..., None])
     centre = mean - ratio(ratio((counts * signal).sum(2), reads), unit)

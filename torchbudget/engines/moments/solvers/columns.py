@@ -43,10 +43,10 @@ def target_moments(sums: Sums | at.State) -> tuple[Tensor, Tensor]:
 
 def regress(sums: Sums | at.State, most_excess: float = math.inf) -> Columns:
     """``most_excess`` bounds each column's say in the slopes' prior, as a χ² beyond noise."""
-    reads, y, _, x, _, _ = own = sums.column_sums.unbind(2)
+    reads, y, yy, x, xy, xx = sums.column_sums.unbind(2)
     deviation_y = target_moments(sums)[1]
     extent = sums.landmarks[..., at.GREATEST] - sums.landmarks[..., at.LEAST]
-    unit, score, spread = formulas.regress(*own, extent, deviation_y)
+    unit, score, spread = formulas.regress(reads, y, yy, x, xy, xx, extent, deviation_y)
     excess, *evidence = formulas.testimony(unit, score, spread)
     totals = (term.sum(1, keepdim=True) for term in (excess.clamp(max=most_excess), *evidence))
     precision = formulas.precision(score, spread, formulas.slope_prior(*totals))
