@@ -49,10 +49,11 @@ def _draw(page: Page, found: list[Task], lines: dict[str, pd.DataFrame]) -> None
         for panel, task in zip(panels, found, strict=False):
             for method, line in lines[task.name].groupby("method", sort=False):
                 colour = colours.setdefault(str(method), drawing.COLOURS[len(colours)])
-                drawing.band(panel, line["labels"], line, str(method), marker="o", color=colour)
+                style = {"marker": "o", "color": colour, "shade": 0.16 * (line["seeds"].min() > 3)}
+                drawing.band(panel, line["labels"], line, str(method), **style)
             panel.set(title=task.name, xlabel="labels", ylabel=task.measure)
             drawing.log_scale(panel, "x")
         for panel in panels[len(found) :]:
             panel.set_axis_off()
         drawing.legend_below(panels, columns)
-    page.picture(path, "Scores against labels. Bands are 95% intervals over runs.")
+    page.picture(path, "Scores against labels. Bands are 95% intervals over four or more runs.")

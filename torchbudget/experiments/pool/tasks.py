@@ -33,7 +33,7 @@ class Task(NamedTuple):
     budgets: tuple[int, ...]
     batch: int = 10
     in_one_unit: bool = True
-    n_control_runs: int = _N_RUNS
+    n_control_runs: int | None = None  # all
 
     @property
     def n_classes(self) -> int | None:
@@ -60,7 +60,7 @@ class Task(NamedTuple):
         predicted = (outputs.argmax(2) if self.n_classes else outputs).cpu().numpy()
         return np.array([self.score(own, run) for run, own in enumerate(predicted.T)])
 
-    def first(self, n_runs: int) -> Self:
+    def first(self, n_runs: int | None) -> Self:
         return self._replace(y=self.y[:n_runs], y_test=self.y_test[:n_runs])
 
 

@@ -16,6 +16,7 @@ _READS_TO_SEE_A_JUMP = 5
 _LARGEST_JUMP = 1e4
 # Jumps anywhere in the table count this much against columns with two values, and skewed ones.
 _IF_TWO_VALUED, _IF_SKEWED = 24.0, 5.0
+_SHARE_OF_A_JUMP = 0.5
 _LARGEST_JUMP_OF_A_TAIL = 3.0  # a larger one says no more about the skewed columns
 # They count this much against columns up to three times the jumper's former deviation,
 _IF_OF_ITS_SIZE, _SIZE_FACTOR = 30.0, 9.0
@@ -63,8 +64,11 @@ def hidden_variance(
         """By roots, so that one wild column does not condemn all the others."""
         return ((jump * reads).sqrt().sum(1, keepdim=True) / n_suspects) ** 2
 
+    # A column that has spanned as much as any jump did, as a bright pixel has, hides none.
+    longest = ((above + below) * (jump > 0)).amax(1, keepdim=True)
+    has_room = 1 / (1 + ratio(above + below, _SHARE_OF_A_JUMP * longest) ** 8)
     suspicion = torch.maximum(
-        _IF_TWO_VALUED * two_valued * typical(jump),
+        _IF_TWO_VALUED * two_valued * has_room * typical(jump),
         _IF_SKEWED * skewed * typical(jump.clamp(max=_LARGEST_JUMP_OF_A_TAIL)),
     )
     by_shape = suspicion / (1 + leap) + two_valued * _TWO_VALUED_READS**2 / (reads + _FEW)
