@@ -10,6 +10,8 @@ from torchbudget.engines import simd
 from torchbudget.engines.host import Array, helper, inlined
 from torchbudget.engines.simd import TILE_ROWS, WIDTH, load, load_up_to, multiply_add, store_up_to
 
+_CACHE_LINE = 8  # float64
+
 
 @inlined
 def clear(padded: Array) -> None:
@@ -155,20 +157,21 @@ def add_product(
         for j in range(span[0] & -WIDTH, span[1], WIDTH):
             left = min(j, n - WIDTH)  # the last pack overlaps the one before
             for i in range(0, n_rows, TILE_ROWS):
-                tile = simd.tile_of(simd.splat(0.0))
-                for k in range(shallow, deep):
-                    at = b_rows[uint64(k)] * b.shape[1] + left
-                    _prefetch_pack(b, at + WIDTH)
-                    tile = simd.add_outer(tile, a, i * len(b_rows) + k * TILE_ROWS, load(b, at))
-                simd.store_tile(spare, tile)
+                for lane in range(0, WIDTH, simd.TILE_WIDTH):
+                    tile = simd.zero_tile()
+                    for k in range(shallow, deep):
+                        at = b_rows[uint64(k)] * b.shape[1] + left + lane
+                        _prefetch(b, at + WIDTH, simd.TILE_WIDTH)
+                        tile = simd.add_outer(tile, a, i * len(b_rows) + k * TILE_ROWS, b, at)
+                    simd.store_tile(spare, lane, tile)
                 for row in range(min(TILE_ROWS, n_rows - i)):
                     at = out_rows[uint64(i + row)] * out.shape[1] + j
-                    _prefetch_pack(out, at + WIDTH)
+                    _prefetch(out, at + WIDTH, WIDTH)
                     new, old = load(spare, row * WIDTH + j - left), load_up_to(out, at, n - j)
                     store_up_to(out, at, n - j, multiply_add(new, 1.0, old))
 
 
 @inlined
-def _prefetch_pack(array: Array, index: int) -> None:
-    simd.prefetch(array, index + WIDTH // 2 - 1)
-    simd.prefetch(array, index + WIDTH - 1)
+def _prefetch(array: Array, start: int, count: int) -> None:
+    for last in range(_CACHE_LINE - 1, count, _CACHE_LINE):
+        simd.prefetch(array, start + last)

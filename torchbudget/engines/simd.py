@@ -18,11 +18,12 @@ from numba.np.arrayobj import populate_array
 from torchbudget.engines.host import Array, allocating, inlined
 
 WIDTH = 16
-# A tile is as many packs as stay in the registers during a matrix product.
-TILE_ROWS = 12 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 3
+# A tile is the sums of a matrix product that stay in registers, beside one row of each factor.
+_HAS_AVX512 = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
+TILE_ROWS, TILE_WIDTH = (12, WIDTH) if _HAS_AVX512 else (6, WIDTH // 2)
 
 _I32, _I64, _DOUBLE = ir.IntType(32), ir.IntType(64), ir.DoubleType()
-_VECTOR = ir.VectorType(_DOUBLE, WIDTH)
+_VECTOR, _TILE_ROW = ir.VectorType(_DOUBLE, WIDTH), ir.VectorType(_DOUBLE, TILE_WIDTH)
 _LANES = ir.Constant(ir.VectorType(_I64, WIDTH), list(range(WIDTH)))
 _ZEROS = ir.Constant(_VECTOR, None)
 
@@ -37,7 +38,7 @@ class _InRegistersModel(models.PrimitiveModel):
         super().__init__(manager, front_type, _LAYOUTS[front_type.name])
 
 
-_LAYOUTS = {"torchbudget.Pack": _VECTOR, "torchbudget.Tile": ir.ArrayType(_VECTOR, TILE_ROWS)}
+_LAYOUTS = {"torchbudget.Pack": _VECTOR, "torchbudget.Tile": ir.ArrayType(_TILE_ROW, TILE_ROWS)}
 _PACK, _TILE = map(_InRegisters, _LAYOUTS)
 
 
@@ -61,10 +62,12 @@ def _instruction(result: Any) -> Callable[[Callable[..., Any]], Any]:
 
         # numba reads the number of arguments from the signature.
         by_arity = {
+            0: lambda context: typed(),
             1: lambda context, a: typed(a),
             2: lambda context, a, b: typed(a, b),
             3: lambda context, a, b, c: typed(a, b, c),
             4: lambda context, a, b, c, d: typed(a, b, c, d),
+            5: lambda context, a, b, c, d, e: typed(a, b, c, d, e),
         }
         return intrinsic(by_arity[emit.__code__.co_argcount - 1])
 
@@ -77,21 +80,21 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any)
     return builder.call(function, arguments, **options)
 
 
-def _spread(builder: Any, value: Any) -> Any:
+def _spread(builder: Any, value: Any, width: int = WIDTH) -> Any:
     if isinstance(value.type, ir.VectorType):
         return value
-    empty = ir.Constant(ir.VectorType(value.type, WIDTH), None)
+    empty = ir.Constant(ir.VectorType(value.type, width), None)
     first = builder.insert_element(empty, value, _I32(0))
-    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_I32, WIDTH), None))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_I32, width), None))
 
 
-def _address(builder: Any, data: Any, index: Any) -> Any:
-    return builder.bitcast(builder.gep(data, [index]), _VECTOR.as_pointer())
+def _address(builder: Any, data: Any, index: Any, kind: Any = _VECTOR) -> Any:
+    return builder.bitcast(builder.gep(data, [index]), kind.as_pointer())
 
 
-def _multiply_add(builder: Any, *operands: Any) -> Any:
-    packs = (_spread(builder, operand) for operand in operands)
-    return _call(builder, f"fmuladd.v{WIDTH}f64", _VECTOR, *packs)
+def _multiply_add(builder: Any, *operands: Any, kind: Any = _VECTOR) -> Any:
+    packs = (_spread(builder, operand, kind.count) for operand in operands)
+    return _call(builder, f"fmuladd.v{kind.count}f64", kind, *packs)
 
 
 def _first(builder: Any, count: Any) -> Any:
@@ -217,27 +220,27 @@ def lowest_bit(builder: Any, bits: Any) -> Any:
 
 
 @_instruction(_TILE)
-def tile_of(builder: Any, pack: Any) -> Any:
-    tile = ir.Constant(_LAYOUTS[_TILE.name], None)
-    for row in range(TILE_ROWS):
-        tile = builder.insert_value(tile, pack, row)
-    return tile
+def zero_tile(builder: Any) -> Any:
+    return ir.Constant(_LAYOUTS[_TILE.name], None)
 
 
 @_instruction(_TILE)
-def add_outer(builder: Any, tile: Any, data: Any, index: Any, pack: Any) -> Any:
-    """Add ``data[index + i]·pack`` to each row i of the tile."""
+def add_outer(builder: Any, tile: Any, a: Any, a_start: Any, b: Any, b_start: Any) -> Any:
+    """Add ``a[a_start + i]·b[b_start:]`` to each row i of the tile."""
+    strip = builder.load(_address(builder, b, b_start, _TILE_ROW), align=8)
     for row in range(TILE_ROWS):
-        scale = _spread(builder, builder.load(builder.gep(data, [builder.add(index, _I64(row))])))
-        operands = scale, pack, builder.extract_value(tile, row)
-        tile = builder.insert_value(tile, _multiply_add(builder, *operands), row)
+        scale = builder.load(builder.gep(a, [builder.add(a_start, _I64(row))]))
+        operands = scale, strip, builder.extract_value(tile, row)
+        sums = _multiply_add(builder, *operands, kind=_TILE_ROW)
+        tile = builder.insert_value(tile, sums, row)
     return tile
 
 
 @_instruction(types.void)
-def store_tile(builder: Any, data: Any, tile: Any) -> None:
+def store_tile(builder: Any, data: Any, start: Any, tile: Any) -> None:
+    """Store the rows a pack apart."""
     for row in range(TILE_ROWS):
-        address = _address(builder, data, _I64(row * WIDTH))
+        address = _address(builder, data, builder.add(start, _I64(row * WIDTH)), _TILE_ROW)
         builder.store(builder.extract_value(tile, row), address, align=8)
 
 
