@@ -233,8 +233,9 @@ class LeastSquaresSampler(RequestingSampler):
         # Each check costs as much as many steps of a few runs, so those take more room.
         spare = max(_LEAST_ROOM, min(n_stored, _ROOM_OF_A_BATCH // self.n_runs))
         rooms = (
-            _with_room(capacity, min(all_rows, n_stored + spare)),
-            _with_room(n_entries, min(all_entries, used + spare * width)),
+            # The factor goes as the square of the rows, so it too grows by about a quarter.
+            _with_room(capacity, min(all_rows, n_stored + spare), capacity // 8),
+            _with_room(n_entries, min(all_entries, used + spare * width), n_entries // 4),
         )
         if rooms != (capacity, n_entries):
             self._grow(*rooms)
@@ -274,8 +275,8 @@ class LeastSquaresSampler(RequestingSampler):
         self._prepared.clear()
 
 
-def _with_room(size: int, needed: int) -> int:
-    return size if size >= max(needed, 1) else max(needed, size * 5 // 4, 1)
+def _with_room(size: int, needed: int, least_growth: int) -> int:
+    return size if size >= max(needed, 1) else max(needed, size + least_growth, 1)
 
 
 def _packed(state: dict[str, Tensor]) -> dict[str, Tensor]:
