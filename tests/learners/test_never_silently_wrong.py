@@ -118,6 +118,20 @@ def test_pieces_of_a_call_join_up_and_a_fault_holds_across_them(name, capsys):
     assert stopped.examples_seen == 10
 
 
+@pytest.mark.parametrize("options", [{"form": "dual"}, {"kernel": "rbf"}])
+def test_a_piece_ends_before_stored_rows_make_its_steps_far_dearer(options):
+    learner, sizes = tb.RLS(8, **options), []
+    plan = learner._piece_steps
+
+    def noting(block):
+        sizes.append(plan(block))
+        return sizes[-1]
+
+    learner._piece_steps = noting
+    learner.learn(*stream(700))
+    assert sizes == [128, 192, 288, 432]
+
+
 @pytest.mark.parametrize(
     ("saved", "loading", "cause"),
     [

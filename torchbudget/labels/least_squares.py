@@ -165,6 +165,14 @@ class LeastSquaresSampler(RequestingSampler):
         growth = 2 * rows * (4 * rows + 12 * min(self.n_features, _USUAL_STORED))
         return Footprint(fixed.run_bytes + growth)
 
+    def _piece_steps(self, block: Block) -> int:
+        n_steps = super()._piece_steps(block)
+        if self._form == "primal":
+            return n_steps
+        # Each stored row makes later steps dearer, so a piece ends before the estimate goes stale.
+        n_stored, seen = torch.stack([self.examples_stored, self.examples_seen]).amax(1).tolist()
+        return min(n_steps, (n_stored // 2 + _LEAST_ROOM) * (seen + 1) // (n_stored + 1))
+
     def _step_seconds(self, block: Block) -> float:
         counts = torch.stack([self.examples_stored, self.labels_queried, self.examples_seen])
         n_stored, asked, seen = counts.amax(1).tolist()
