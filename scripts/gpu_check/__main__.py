@@ -33,7 +33,7 @@ def checks(rehearse: bool) -> dict[str, Check]:
     # On a card most of the time goes to compiling, which the workers share.
     workers = str(min(os.cpu_count() or 1, 12))
     pytest += ["-p", "tests.gpu.quick_interpreter"] if rehearse else ["-n", workers]
-    sample = ["-k", "test_backends_agree and not aer and not aelr"] if rehearse else []
+    sample = ["-k", "backends_agree and not aer and not aelr"] if rehearse else []
     kernels = sorted(map(str, Path("tests/gpu").glob("check_*.py")))
     return {
         "kernels": Check(130, [*pytest, "--long", *kernels], tested),

@@ -1,6 +1,7 @@
 """The parts of scripts/gpu-check that would otherwise first run on a card."""
 
 import sys
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -27,6 +28,16 @@ def test_a_failed_or_slow_check_stops_no_other(tmp_path, monkeypatch, capsys):
 
 def test_the_checks_fit_in_ten_minutes():
     assert sum(check.seconds for check in program.checks(rehearse=False).values()) <= 570
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("rehearse", [False, True])
+@pytest.mark.parametrize("name", ["kernels", "contract"])
+def test_each_choice_of_tests_finds_some(name, rehearse, tmp_path, monkeypatch):
+    monkeypatch.chdir(Path(__file__).parents[2])
+    check, log = program.checks(rehearse)[name], tmp_path / "collected.log"
+    collecting = check._replace(arguments=[*check.arguments, "--collect-only"])
+    assert program.run(collecting, log, None) == "passed", log.read_text()
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a card")
