@@ -10,8 +10,6 @@ from torchbudget.engines import simd
 from torchbudget.engines.host import Array, helper, inlined
 from torchbudget.engines.simd import TILE_ROWS, WIDTH, load, load_up_to, multiply_add, store_up_to
 
-_CACHE_LINE = 8  # float64
-
 
 @inlined
 def clear(padded: Array) -> None:
@@ -173,5 +171,5 @@ def add_product(
 
 @inlined
 def _prefetch(array: Array, start: int, count: int) -> None:
-    for last in range(_CACHE_LINE - 1, count, _CACHE_LINE):
+    for last in range(simd.LINE_WIDTH - 1, count, simd.LINE_WIDTH):
         simd.prefetch(array, start + last)

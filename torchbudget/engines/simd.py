@@ -18,6 +18,8 @@ from numba.np.arrayobj import populate_array
 from torchbudget.engines.host import Array, allocating, inlined
 
 WIDTH = 16
+LINE_BYTES = 64  # of the cache
+LINE_WIDTH = LINE_BYTES // 8  # in float64
 # A tile is the sums of a matrix product that stay in registers, beside one row of each factor.
 _HAS_AVX512 = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
 TILE_ROWS, TILE_WIDTH = (12, WIDTH) if _HAS_AVX512 else (6, WIDTH // 2)
@@ -289,5 +291,6 @@ def _as_matrix(context: Any, flat: Any, n_rows: Any, n_columns: Any) -> Any:
 @allocating
 def aligned_zeros(n_rows: int, n_columns: int) -> Array:
     """Return a matrix that starts on a cache line, so that no pack straddles one more."""
-    flat = np.zeros(n_rows * n_columns + 8)
-    return _as_matrix(flat[-(np.int64(flat.ctypes.data) >> 3) & 7 :], n_rows, n_columns)
+    flat = np.zeros(n_rows * n_columns + LINE_WIDTH)
+    start = -(np.int64(flat.ctypes.data) >> 3) & (LINE_WIDTH - 1)
+    return _as_matrix(flat[start:], n_rows, n_columns)

@@ -120,7 +120,7 @@ def change(tree: Array, levels: Array, column: int, mass: float, count: float, l
 def prefetch_path(tree: Array, levels: Array, column: int) -> None:
     """Fetch a column's leaf and the node above it, the two that a wide tree loses from cache."""
     for start in (column >> _BITS) * NODE, (levels[1] + (column >> 2 * _BITS)) * NODE:
-        for line in range(0, NODE, 8):
+        for line in range(0, NODE, simd.LINE_WIDTH):
             simd.prefetch(tree, start + line)
 
 

@@ -56,7 +56,7 @@ def fill(window: Window, block: Parts, stream: int, position: int) -> tuple[int,
 
 @inlined
 def _take_dense(x: Array, data: Array, row: int, ahead: int) -> None:
-    n_features, per_line = data.shape[1], 64 // data.itemsize
+    n_features, per_line = data.shape[1], simd.LINE_BYTES // data.itemsize
     for line in range(min(n_features // per_line + 1, _LINES_AHEAD)):
         simd.prefetch(data, ahead * n_features + line * per_line)
     for column in range(n_features):
