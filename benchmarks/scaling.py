@@ -12,8 +12,8 @@ import torch
 import torchbudget as tb
 from benchmarks import acquirer, measure, own, pool
 from benchmarks.workloads import WORKLOADS, Rows, Workload, generated
+from torchbudget.core.registry import learner_classes
 from torchbudget.engines.engine import Engine
-from torchbudget.registry import learner_classes
 
 Line = tuple[str, str]
 

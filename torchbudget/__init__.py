@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from torchbudget.attributes import *  # noqa: F403
     from torchbudget.checking import check_learner as check_learner
+    from torchbudget.core.learner import Learner as Learner
+    from torchbudget.core.settings import grid as grid
     from torchbudget.labels import *  # noqa: F403
-    from torchbudget.learner import Learner as Learner
     from torchbudget.pool import PoolSampler as PoolSampler
     from torchbudget.prediction import *  # noqa: F403
-    from torchbudget.settings import grid as grid
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each is imported on first use, so that the command line can answer without torch.
 _HOMES = {
@@ -25,12 +25,12 @@ _HOMES = {
     "labels": "BBQ DGS DKMPerceptron DriftSampler OneVsRest PAA Perceptron RLS RandomSampler "
     "RuleSampler SOLE SOP SS SSMD SSNL",
     "checking": "check_learner",
-    "learner": "Learner",
+    "core.learner": "Learner",
     "model": "load_model",
-    "pool": "PoolSampler",
-    "prediction": "Acquirer BestSubset EarlyExit",
+    "pool": "PoolSampler PoolStrategy",
+    "prediction": "Acquirer BestSubset EarlyExit ReadPolicy",
     "report": "write_report",
-    "settings": "grid",
+    "core.settings": "grid",
     "sweep": "load_run run_sweep",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}

@@ -6,7 +6,7 @@ from pathlib import Path
 from safetensors.torch import load_file, save_file
 
 from tests.contract.cases import CASES, outcome
-from torchbudget.saving import STATE_FORMAT
+from torchbudget.core.saving import STATE_FORMAT
 
 
 def fixture(version):

@@ -9,7 +9,7 @@ from tests.contract.cases import (
     every_learner,
     outcome,
 )
-from torchbudget.description import describe
+from torchbudget.core.description import describe
 
 
 def trained(case, backend=BACKENDS[-1], **options):

@@ -8,7 +8,7 @@ from tests.contract.cases import (
     every_learner,
     every_sampler,
 )
-from torchbudget.description import describe
+from torchbudget.core.description import describe
 
 
 @every_learner

@@ -2,8 +2,8 @@ from safetensors.torch import load_file
 
 from tests.contract.cases import DEVICE, assert_close, every_backend, every_learner, outcome
 from tests.contract.stored_states import fixture, group, version_of
-from torchbudget.description import describe
-from torchbudget.saving import STATE_FORMAT
+from torchbudget.core.description import describe
+from torchbudget.core.saving import STATE_FORMAT
 
 STORED = {version: load_file(fixture(version)) for version in range(1, STATE_FORMAT + 1)}
 

@@ -4,7 +4,7 @@ import tomllib
 import pytest
 
 from torchbudget.data import load
-from torchbudget.data.files.starter import starter
+from torchbudget.data.starter import starter
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchbudget.data import DataError, load
-from torchbudget.data.files import layout
+from torchbudget.data.reading import layout
 
 CLEAN = "age,dose,ward,sick\n50,1.5,east wing,yes\n61,-0.25,west,no\n47,1200.5,west,yes\n"
 X = [[50, 1.5, 1, 0], [61, -0.25, 0, 1], [47, 1200.5, 0, 1]]

@@ -9,7 +9,7 @@ import pytest
 
 from tests.data.wards import CLEAN, SICK, SIZE, WHEN, N, X, Y, csv
 from torchbudget.data import DataError, load
-from torchbudget.data.files import layout, threads
+from torchbudget.data.reading import layout, threads
 
 
 @pytest.mark.parametrize("separator", " ,\t")

@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
-from torchbudget import registry
+from torchbudget.core import registry
+from torchbudget.core.description import describe
 from torchbudget.data import SOURCES, DataError, load
-from torchbudget.description import describe
 
 
 def test_data_keys_share_no_name_with_learner_keys():

@@ -3,7 +3,7 @@ import tomllib
 import pytest
 
 from torchbudget.data import DataError, load
-from torchbudget.data.files.starter import starter, starter_spec
+from torchbudget.data.starter import starter, starter_spec
 
 
 def table(header, row):

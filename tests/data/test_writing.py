@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchbudget.data.files.writing import guarded, unguarded, write_csv
+from torchbudget.data.reading.writing import guarded, unguarded, write_csv
 
 FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1", "\t=1", "=cmd|'/c calc'"]
 

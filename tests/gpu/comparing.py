@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import torchbudget as tb
-from torchbudget.learner import PaidValueError
+from torchbudget.core.learner import PaidValueError
 
 DEVICE = os.environ.get("TORCHBUDGET_TEST_DEVICE", "cpu")
 # The interpreter takes some 50 ms a step. A card gets longer streams.

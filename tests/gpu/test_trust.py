@@ -13,10 +13,10 @@ import torchbudget as tb
 from scripts.gpu_simulator import simulated_cuda
 from tests.contract.cases import CASES, assert_close, outcome
 from tests.gpu.comparing import Band, rows
+from torchbudget.core.errors import UsageError
 from torchbudget.engines import gpu_trust
 from torchbudget.engines.engine import Engine
 from torchbudget.engines.gradient import reference
-from torchbudget.errors import UsageError
 
 pytestmark = pytest.mark.filterwarnings("error:Triton cannot")
 START_TRITON = gpu_trust.start_triton

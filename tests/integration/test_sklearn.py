@@ -14,8 +14,8 @@ from sklearn.preprocessing import StandardScaler, normalize
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import torchbudget as tb
-from torchbudget.description import describe
-from torchbudget.registry import learner_classes
+from torchbudget.core.description import describe
+from torchbudget.core.registry import learner_classes
 from torchbudget.sklearn import (
     AttributeBudgetClassifier,
     AttributeBudgetRegressor,

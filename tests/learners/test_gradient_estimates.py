@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import torchbudget as tb
-from torchbudget import philox
+from torchbudget.core import philox
 
 X = torch.tensor([[0.5, -0.2, 0.9]], dtype=torch.float64)
 Y = torch.tensor([0.3], dtype=torch.float64)

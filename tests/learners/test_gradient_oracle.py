@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import torchbudget as tb
-from torchbudget import philox
+from torchbudget.core import philox
 
 RULES = {tb.AER: 0, tb.AERR: 1, tb.AELR: 2}
 

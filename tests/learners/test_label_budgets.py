@@ -4,8 +4,8 @@ import torch
 from torch.nn.functional import normalize
 
 import torchbudget as tb
-from torchbudget.description import describe
-from torchbudget.registry import learner_classes
+from torchbudget.core.description import describe
+from torchbudget.core.registry import learner_classes
 
 STEERABLE = [
     cls

@@ -8,7 +8,7 @@ import torch
 
 import torchbudget as tb
 from tests.contract.own_learners import Band, UniformSGD
-from torchbudget import philox
+from torchbudget.core import philox
 
 
 def variant(**functions):

@@ -8,7 +8,7 @@ import torch
 from sklearn import metrics
 
 import torchbudget as tb
-from torchbudget import philox
+from torchbudget.core import philox
 
 SEED = 11
 

@@ -9,7 +9,7 @@ from scipy.stats import chisquare
 from sklearn import linear_model
 
 import torchbudget as tb
-from torchbudget import memory
+from torchbudget.core import memory
 from torchbudget.engines.moments import subsets, whole_rows
 from torchbudget.engines.moments.solvers.quadratic import unbiased_moments
 

@@ -6,11 +6,12 @@ from scipy.optimize import minimize
 
 import torchbudget as tb
 from tests.pool.pools import blobs
-from torchbudget import calibration
-from torchbudget.pool import graph, picking
-from torchbudget.pool.features import Features, describe_pool
-from torchbudget.pool.least_squares import Fit, Rows
-from torchbudget.pool.sparse import Sparse
+from torchbudget.core import calibration
+from torchbudget.pool import picking
+from torchbudget.pool.auto import graph
+from torchbudget.pool.auto.features import Features, describe_pool
+from torchbudget.pool.auto.least_squares import Fit, Rows
+from torchbudget.pool.auto.sparse import Sparse
 
 CPU = torch.device("cpu")
 
@@ -84,7 +85,7 @@ def test_the_filtered_subspace_holds_the_top_eigenvectors():
 def test_rows_beyond_the_nodes_are_placed_as_new_rows_are(monkeypatch):
     x = blobs(150)[0]
     for n_nodes in (60, 1000):
-        monkeypatch.setattr("torchbudget.pool.features.MAX_NODES", n_nodes)
+        monkeypatch.setattr("torchbudget.pool.auto.features.MAX_NODES", n_nodes)
         pool = describe_pool(x, False, CPU)
         assert len(pool.mapping.curved.nodes) == min(n_nodes, 150)
         torch.testing.assert_close(pool.features.dense, pool.mapping(x).dense)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from torchbudget.attributes.prices import price_list, within
-from torchbudget.settings import SettingError
+from torchbudget.core.prices import price_list, within
+from torchbudget.core.settings import SettingError
 
 PRICES, PANELS = [1, 2, 4, 8, 16], [([0, 1], 100), ([1, 2, 3], 1000)]
 

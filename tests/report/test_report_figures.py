@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from torchbudget import grid, run_sweep, write_report
-from torchbudget.errors import UsageError
+from torchbudget.core.errors import UsageError
 from torchbudget.report import sweep_page
 from torchbudget.report.heat_maps import cells
 from torchbudget.sweep import SweepTables

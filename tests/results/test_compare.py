@@ -9,7 +9,7 @@ import pytest
 from pytest import approx  # noqa: PT013
 from scipy import stats
 
-from torchbudget.data.files.writing import csv_text
+from torchbudget.data.reading.writing import csv_text
 from torchbudget.sweep import compare
 from torchbudget.sweep.results.comparing import comparisons
 from torchbudget.sweep.results.printing import comparison_latex, comparison_text

@@ -7,11 +7,11 @@ import pytest
 import torch
 
 import torchbudget as tb
+from torchbudget.core.description import Parameter, describe
+from torchbudget.core.settings import POSITIVE
 from torchbudget.data import SOURCES, DataError
 from torchbudget.data.builtin.digits import Digits
-from torchbudget.data.files.file import File
-from torchbudget.description import Parameter, describe
-from torchbudget.settings import POSITIVE
+from torchbudget.data.file import File
 from torchbudget.sweep import SweepError, load_run, read_sweep
 from torchbudget.sweep.results.tables import open_sweep
 from torchbudget.sweep.spec import grid as grids

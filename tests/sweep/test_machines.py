@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from scripts.gpu_simulator import simulated_cuda
-from torchbudget import cgroups, memory
+from torchbudget.core import cgroups, memory
 from torchbudget.sweep import SweepError
 from torchbudget.sweep.running import machine, trial
 from torchbudget.sweep.running.batch import Batch

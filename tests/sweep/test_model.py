@@ -14,9 +14,9 @@ from safetensors.numpy import save_file
 from sklearn.datasets import dump_svmlight_file
 
 import torchbudget as tb
+from torchbudget.core.errors import UsageError
 from torchbudget.data import DataError, load
 from torchbudget.data.split import split_rows
-from torchbudget.errors import UsageError
 from torchbudget.model import load_model
 from torchbudget.sweep import SweepError, load_run
 from torchbudget.sweep.storage.files import Bundle, read_bundle

@@ -14,15 +14,15 @@ import torch
 from sklearn import metrics as oracle
 
 import torchbudget as tb
-from torchbudget import user_code
 from torchbudget.sweep import SweepError, load_run, read_sweep
 from torchbudget.sweep.results.status import status_text
 from torchbudget.sweep.running.metrics import measured
 from torchbudget.sweep.running.streams import permutation
-from torchbudget.sweep.spec.code_digest import digest
 from torchbudget.sweep.spec.grid import expand
 from torchbudget.sweep.spec.parsing import read_spec
 from torchbudget.sweep.spec.provenance import Metric
+from torchbudget.user_code import finding
+from torchbudget.user_code.digest import digest
 
 MINE = '''
 import torch
@@ -154,7 +154,7 @@ def test_a_module_that_the_user_imported_is_run_again_once_edited(monkeypatch):
     monkeypatch.syspath_prepend(Path(write()).parent.absolute())
     mine = __import__("mine")
     edit("mine.py", "return 2 *", "return 3 *")
-    assert user_code.resolve("mine:gap") is mine.gap
+    assert finding.resolve("mine:gap") is mine.gap
     assert mine.gap(torch.ones(1, 1), torch.ones(1)) == 3
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from torchbudget.settings import SettingError
+from torchbudget.core.settings import SettingError
 from torchbudget.sweep import SweepError
 from torchbudget.sweep.spec import prices
 

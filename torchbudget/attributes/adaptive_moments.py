@@ -7,16 +7,16 @@ from typing import Any, Literal, Unpack
 import torch
 from torch import Tensor
 
-from torchbudget import inputs, saving
 from torchbudget.attributes import overlap
 from torchbudget.attributes.base import AttributeOptions, AttributeTrace
 from torchbudget.attributes.purchases import Panels
+from torchbudget.core import inputs, saving
+from torchbudget.core.settings import Domain, PerRun
 from torchbudget.engines.block import Block
 from torchbudget.engines.moments import adding, parts, planning, reference
 from torchbudget.engines.moments.solvers import adaptive, cells_a_batch, classes
 from torchbudget.engines.moments.solvers.columns import Sums
 from torchbudget.engines.moments.solvers.covariance import Gaussian
-from torchbudget.settings import Domain, PerRun
 
 # Up to this width every pair of columns is tracked; beyond it, the pairs of the most read.
 ALL_TRACKED_UP_TO = 512
@@ -93,7 +93,7 @@ class AdaptiveMoments(overlap.OverlappingLearner, version=2):
         return self(x).softmax(-1)
 
     def set_budget(self, **budgets: PerRun) -> None:
-        with self._turn, self._own_mode():
+        with self._lock, self._own_mode():
             before = self.budget.clone()
             super().set_budget(**budgets)
             # The plan gives next to no reads to a column that was too dear.
@@ -130,7 +130,7 @@ class AdaptiveMoments(overlap.OverlappingLearner, version=2):
 
     def _gaussian(self) -> Gaussian:
         """Return the joint law of the tracked columns and the target, as the reads show it."""
-        with self._turn:
+        with self._lock:
             sums = *self._gather(Sums), *(self._class_sums() or ())
             return (classes if self._n_classes else adaptive).gaussian(*sums)
 

@@ -6,9 +6,9 @@ from torch import Tensor
 
 from torchbudget.attributes.base import AttributeOptions
 from torchbudget.attributes.gradient import MAX_READS, GradientLearner
+from torchbudget.core.saving import check_range
+from torchbudget.core.settings import POSITIVE, Domain, PerRun, SettingError
 from torchbudget.engines import gradient
-from torchbudget.saving import check_range
-from torchbudget.settings import POSITIVE, Domain, PerRun, SettingError
 
 
 class AER(GradientLearner, version=1):

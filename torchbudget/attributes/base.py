@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchbudget import inputs
+from torchbudget.core import inputs
+from torchbudget.core.guard import Uninterrupted
+from torchbudget.core.learner import Learner, LearnerOptions, PaidValueError
+from torchbudget.core.settings import CAP, PerRun
 from torchbudget.engines.block import Block
-from torchbudget.guard import Uninterrupted
-from torchbudget.learner import Learner, LearnerOptions, PaidValueError
-from torchbudget.settings import CAP, PerRun
 
 
 class AttributeOptions(LearnerOptions, total=False):
@@ -65,12 +65,12 @@ class AttributeBuyer(Learner):
 
         Asking changes nothing, so the answer stays the same until ``tell``.
         """
-        with self._turn:
+        with self._lock:
             return list(self._wanted(self._stepper()))
 
     def tell(self, values: Any, y: float) -> None:
         """Learn from the values of the columns that ``ask`` returned, in that order."""
-        with self._turn:
+        with self._lock:
             stepper = self._stepper()
             inputs.write_row(stepper.x, self._told_row(self._wanted(stepper), values))
             stepper.y[0] = self._told_target(y)

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from torchbudget.attributes.base import AttributeOptions
 from torchbudget.attributes.grouped import GroupedLearner, Lesson, RowSums, usable_length
+from torchbudget.core.inputs import quick_view
+from torchbudget.core.settings import POSITIVE, Domain, PerRun
 from torchbudget.engines.block import Block
 from torchbudget.engines.moments import subsets
-from torchbudget.inputs import quick_view
-from torchbudget.settings import POSITIVE, Domain, PerRun
 
 _PRODUCTS_A_CHUNK = 2**19
 _PRODUCTS_DRAWN_AHEAD = 2**14

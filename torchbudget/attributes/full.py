@@ -8,10 +8,10 @@ from torch import Tensor
 
 from torchbudget.attributes.base import AttributeOptions
 from torchbudget.attributes.grouped import GroupedLearner, Lesson, RowSums, usable_length
+from torchbudget.core.inputs import quick_view
+from torchbudget.core.settings import PerRun, SettingError
 from torchbudget.engines.block import Block
 from torchbudget.engines.moments import whole_rows
-from torchbudget.inputs import quick_view
-from torchbudget.settings import PerRun, SettingError
 
 
 class FullInformationLearner(GroupedLearner):

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from torchbudget.attributes.base import AttributeBuyer, AttributeOptions, AttributeTrace
+from torchbudget.core.inputs import quick_view
+from torchbudget.core.settings import POSITIVE, Domain, PerRun
 from torchbudget.engines import gradient
 from torchbudget.engines.block import Block
-from torchbudget.inputs import quick_view
-from torchbudget.settings import POSITIVE, Domain, PerRun
 
 MAX_READS = 2**20
 _MOMENT_STATE = ("square_sum", "read_count", "second_moment")

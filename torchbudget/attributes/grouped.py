@@ -6,14 +6,14 @@ from typing import Any, NamedTuple, Unpack
 import torch
 from torch import Tensor
 
-from torchbudget import memory, saving
 from torchbudget.attributes.base import AttributeOptions, AttributeTrace
 from torchbudget.attributes.solved import SolvedLearner
+from torchbudget.core import memory, saving
+from torchbudget.core.inputs import quick_view
+from torchbudget.core.learner import Footprint
+from torchbudget.core.settings import PerRun
 from torchbudget.engines.block import Block
 from torchbudget.engines.moments.parts import LARGEST_VALUE
-from torchbudget.inputs import quick_view
-from torchbudget.learner import Footprint
-from torchbudget.settings import PerRun
 
 
 class Lesson(NamedTuple):

@@ -4,7 +4,7 @@ from typing import Unpack
 
 from torchbudget.attributes.base import AttributeOptions
 from torchbudget.attributes.full import FullInformationLearner
-from torchbudget.settings import POSITIVE, PerRun
+from torchbudget.core.settings import POSITIVE, PerRun
 
 
 class Lasso(FullInformationLearner, version=1):

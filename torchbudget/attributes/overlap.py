@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from torchbudget.attributes.purchases import PayingLearner
+from torchbudget.core.guard import Uninterrupted
+from torchbudget.core.learner import PaidValueError
+from torchbudget.core.saving import Identity, StateError, check_range, check_shapes
 from torchbudget.engines.moments.parts import LARGEST_VALUE
-from torchbudget.guard import Uninterrupted
-from torchbudget.learner import PaidValueError
-from torchbudget.saving import Identity, StateError, check_range, check_shapes
 
 
 class Open(NamedTuple):
@@ -28,7 +28,7 @@ class OverlappingLearner(PayingLearner):
     @property
     def pending(self) -> list[int]:
         """The tickets whose values or outcome have not come, oldest first."""
-        with self._turn:
+        with self._lock:
             return list(self._pending)
 
     def request(self) -> tuple[int | None, list[int]]:
@@ -36,7 +36,7 @@ class OverlappingLearner(PayingLearner):
 
         The ticket is the example's number in the stream, from 0.
         """
-        with self._turn, self._own_mode():
+        with self._lock, self._own_mode():
             if not (columns := self.ask()):
                 return None, []
             ticket, (n_paid, bill) = int(self.examples_seen), self._bill(columns)
@@ -50,7 +50,7 @@ class OverlappingLearner(PayingLearner):
 
     def tell_values(self, ticket: int, values: Any) -> None:
         """Give the values of a request's columns, in their order."""
-        with self._turn:
+        with self._lock:
             ticket, example = self._open(ticket, "values")
             told = self._told_row(example.columns, values)[example.columns]
             check_size(torch.from_numpy(told), "values")
@@ -58,7 +58,7 @@ class OverlappingLearner(PayingLearner):
 
     def tell_outcome(self, ticket: int, y: float) -> None:
         """Give a request's target, before or after its values."""
-        with self._turn:
+        with self._lock:
             ticket, example = self._open(ticket, "outcome")
             y = self._told_target(y)
             check_size(torch.tensor(y, dtype=torch.float64, device="cpu"), "y")
@@ -66,7 +66,7 @@ class OverlappingLearner(PayingLearner):
 
     def forget(self, ticket: int) -> None:
         """Give up on a request. What it cost stays spent."""
-        with self._turn:
+        with self._lock:
             del self._pending[self._open(ticket)[0]]
 
     def _begin_example(self) -> None:

@@ -6,14 +6,14 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from torchbudget import own
 from torchbudget.attributes.base import AttributeBuyer, AttributeTrace
 from torchbudget.attributes.gradient import MAX_READS
+from torchbudget.core.guard import interruptible
+from torchbudget.core.settings import Domain, PerRun
 from torchbudget.engines.block import Block
 from torchbudget.engines.own.recipe import ARGUMENTS, Recipe
 from torchbudget.engines.own.steps import Walk
-from torchbudget.guard import interruptible
-from torchbudget.settings import Domain, PerRun
+from torchbudget.user_code import own
 
 _STATE = "state_"  # starts the names of the user's buffers
 _READS = Domain(f"must be from 1 to {MAX_READS:,}.", lambda k: 1 <= k <= MAX_READS, whole=True)

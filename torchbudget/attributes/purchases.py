@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from torchbudget.attributes.base import AttributeOptions
-from torchbudget.attributes.prices import (
+from torchbudget.attributes.solved import SolvedLearner
+from torchbudget.core.errors import warn
+from torchbudget.core.prices import (
     MAX_PRICE,
     MONEY,
     PriceList,
@@ -15,11 +17,9 @@ from torchbudget.attributes.prices import (
     rounding_slack,
     within,
 )
-from torchbudget.attributes.solved import SolvedLearner
+from torchbudget.core.saving import StateError
+from torchbudget.core.settings import NO_CAP, STREAM_LENGTH, Domain, PerRun, SettingError, broadcast
 from torchbudget.engines.moments import draws, formulas, parts
-from torchbudget.errors import warn
-from torchbudget.saving import StateError
-from torchbudget.settings import NO_CAP, STREAM_LENGTH, Domain, PerRun, SettingError, broadcast
 
 Panels = Sequence[tuple[Sequence[int], float]]
 
@@ -97,7 +97,7 @@ class PayingLearner(SolvedLearner):
             prices = (prices + self._fees @ self._members.double()) * (1 - draws.ROUNDING)
         return prices.masked_fill(self._is_free, torch.inf)
 
-    def _thrift(self) -> Tensor:
+    def _read_rates(self) -> Tensor:
         """For a given sum, errors of 1/reads add up to least when reads follow 1/√price."""
         prices = self.prices
         if self._options["panels"]:
@@ -121,7 +121,7 @@ class PayingLearner(SolvedLearner):
             cost_slack=rounding_slack(amounts, self.max_cost),
             by_price=by_price,
             sorted_prices=sorted_prices,
-            thrift=self._thrift()[by_price],
+            read_rates=self._read_rates()[by_price],
         )
 
     def _terms(self, by_price: Tensor) -> parts.Terms | None:
@@ -149,7 +149,7 @@ class PayingLearner(SolvedLearner):
             return
         k, budget = torch.stack([self.k.double(), self.budget])[:, limited].unique(dim=1)[:, :100]
         affordable = within(self._lone_prices(), budget[:, None])
-        weight = self._thrift() * affordable
+        weight = self._read_rates() * affordable
         mean_price = formulas.ratio(
             weight @ self._lone_prices().nan_to_num(posinf=0), weight.sum(1)
         )

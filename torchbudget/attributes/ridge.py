@@ -4,7 +4,7 @@ from typing import Unpack
 
 from torchbudget.attributes.base import AttributeOptions
 from torchbudget.attributes.full import FullInformationLearner
-from torchbudget.settings import NON_NEGATIVE, PerRun
+from torchbudget.core.settings import NON_NEGATIVE, PerRun
 
 
 class Ridge(FullInformationLearner, version=1):

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from torchbudget.attributes.base import AttributeBuyer, AttributeOptions
+from torchbudget.core.saving import Identity
+from torchbudget.core.settings import PerRun
 from torchbudget.engines.moments.solvers import solve_if_stale
-from torchbudget.saving import Identity
-from torchbudget.settings import PerRun
 
 
 class SolvedLearner(AttributeBuyer):

@@ -4,7 +4,7 @@ from typing import Unpack
 
 from torchbudget.attributes.base import AttributeOptions
 from torchbudget.attributes.gradient import GradientLearner
-from torchbudget.settings import POSITIVE, STREAM_LENGTH, PerRun
+from torchbudget.core.settings import POSITIVE, STREAM_LENGTH, PerRun
 
 
 class SinglePhaseLearner(GradientLearner):

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from torchbudget.attributes.base import AttributeBuyer
 from torchbudget.checking import budgets, independence, state
 from torchbudget.checking.subject import Subject
-from torchbudget.description import describe
+from torchbudget.core.description import describe
+from torchbudget.core.learner import Learner
 from torchbudget.labels.base import Sampler
-from torchbudget.learner import Learner
 
 PROMISES = {
     1: "budgets are real",

@@ -3,7 +3,7 @@
 import torch
 
 from torchbudget.checking.subject import Subject, assert_close, expect, expect_refusal, outcome
-from torchbudget.learner import PaidValueError
+from torchbudget.core.learner import PaidValueError
 
 
 def the_global_generator_is_untouched(subject: Subject) -> None:

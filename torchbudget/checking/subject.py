@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchbudget.description import describe
+from torchbudget.core.description import describe
 from torchbudget.labels import OneVsRest
 
 N_ROWS = 50

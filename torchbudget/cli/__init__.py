@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from torchbudget import __version__
-from torchbudget.cli import pick, results, running, tables
-from torchbudget.errors import UsageError
+from torchbudget.cli import init, pick, predict, results, running
+from torchbudget.core.errors import UsageError
 
 _USER_FAULT = 2
 
@@ -23,7 +23,7 @@ app = typer.Typer(
 )
 
 
-for _module in (running, results, tables, pick):
+for _module in (running, results, init, predict, pick):
     for _command in _module.COMMANDS:
         app.command()(_command)
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from torchbudget.cli.tables import with_reading_flags
+from torchbudget.cli.table_flags import with_reading_flags
 
 
 @with_reading_flags
@@ -34,7 +34,7 @@ def pick(
     keys: dict[str, Any],
 ) -> None:
     """Pick the next rows of a table to label, and say how good the model is so far."""
-    from torchbudget.pool.spreadsheets.job import Job, run
+    from torchbudget.labelling.job import Job, run
 
     files = [path.expanduser() for path in labels or []]
     outputs = out.expanduser(), predictions and predictions.expanduser()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from torchbudget.cli.options import SweepDirectory
-from torchbudget.errors import UsageError
+from torchbudget.core.errors import UsageError
 
 if TYPE_CHECKING:
     from torchbudget.sweep import SweepTables
@@ -57,7 +57,7 @@ def compare(
     if out and not form and not (form := _BY_SUFFIX.get(out.suffix.lower())):
         raise UsageError(f"--out {out}: name a .csv, .tex or .txt file, or give --format.")
 
-    from torchbudget.data.files.writing import csv_text, write_whole
+    from torchbudget.data.reading.writing import csv_text, write_whole
     from torchbudget.sweep.results import printing
     from torchbudget.sweep.results.comparing import comparisons, table_of
     from torchbudget.sweep.results.reading import open_runs

@@ -32,7 +32,7 @@ def sweep(
     progress: Progress = True,
 ) -> None:
     """Run a spec and print its best settings. The same command resumes."""
-    from torchbudget.data.files.reading import printable
+    from torchbudget.data.reading.options import printable
     from torchbudget.sweep.results.tables import summarise
     from torchbudget.sweep.running import estimate, workers
     from torchbudget.sweep.running.run import Sweep

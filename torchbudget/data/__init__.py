@@ -7,7 +7,7 @@ from torchbudget.data.builtin.mnist import MNIST
 from torchbudget.data.builtin.rcv1 import RCV1
 from torchbudget.data.builtin.reuters import Reuters21578
 from torchbudget.data.builtin.vision import Torchvision
-from torchbudget.data.files.file import File
+from torchbudget.data.file import File
 from torchbudget.data.generators.lower_bounds import DenseMean, HiddenAttribute, SparseMean
 from torchbudget.data.generators.tsybakov import Tsybakov
 from torchbudget.data.keys import checked

@@ -16,8 +16,8 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import torch
 
+from torchbudget.core.memory import free_bytes
 from torchbudget.data.source import DataError
-from torchbudget.memory import free_bytes
 
 # What the libraries raise on a file that is cut short, or is not what its name says.
 _STREAM_FAULTS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)

@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor
 
-from torchbudget.errors import UsageError
+from torchbudget.core.errors import UsageError
 
 Task = Literal["binary", "multiclass", "regression"]  # y is ±1, a class number, or any real
 

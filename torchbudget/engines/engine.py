@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchbudget.core.errors import UsageError
 from torchbudget.engines import gpu_trust
 from torchbudget.engines.block import Block
-from torchbudget.errors import UsageError
 
 BACKENDS = ("auto", "reference", "cpu", "triton")
 

@@ -18,8 +18,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchbudget.errors import UsageError, warn
-from torchbudget.guard import interruptible
+from torchbudget.core.errors import UsageError, warn
+from torchbudget.core.guard import interruptible
 
 OLDEST_CARD = (8, 0)  # the least compute capability that Triton supports
 TOLERANCE = 1e-7  # far above the rounding of a tiny problem, and below that of float32

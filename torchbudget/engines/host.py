@@ -18,10 +18,10 @@ from numba.core import event
 from numba.extending import is_jitted
 from torch import Tensor
 
+from torchbudget.core.guard import interruptible
+from torchbudget.core.philox import KEY_STEPS, LOW_HALF, MULTIPLIERS, ROUNDS
 from torchbudget.engines.block import Block
 from torchbudget.engines.linking import Entry, linked
-from torchbudget.guard import interruptible
-from torchbudget.philox import KEY_STEPS, LOW_HALF, MULTIPLIERS, ROUNDS
 
 Array: TypeAlias = Any  # a NumPy array inside a kernel
 Parts: TypeAlias = Any  # a named tuple of such arrays
@@ -29,7 +29,7 @@ Parts: TypeAlias = Any  # a named tuple of such arrays
 _TASKS_PER_THREAD = 8
 _RUNS_WORTH_SHARING_ROWS = 16
 _STEPS_WORTH_THREADS = 256
-_SHARED_SOURCES = ("host.py", "dense.py", "simd.py", "linking.py", "../philox.py")
+_SHARED_SOURCES = ("host.py", "dense.py", "simd.py", "linking.py", "../core/philox.py")
 _NO_CACHE = (
     "torchbudget cannot store its compiled kernels, so each process compiles them again. "
     "Set NUMBA_CACHE_DIR to a folder that can be written."

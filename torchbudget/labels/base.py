@@ -7,14 +7,14 @@ from typing import Any, ClassVar, NamedTuple, Unpack
 import torch
 from torch import Tensor
 
-from torchbudget import calibration
+from torchbudget.core import calibration
+from torchbudget.core.errors import warn
+from torchbudget.core.learner import Learner, LearnerOptions
+from torchbudget.core.saving import check_range
+from torchbudget.core.settings import CAP, COUNT, Domain, PerRun
 from torchbudget.engines import sampler as engine
 from torchbudget.engines.block import Block
 from torchbudget.engines.rules import Rule, rule_of
-from torchbudget.errors import warn
-from torchbudget.learner import Learner, LearnerOptions
-from torchbudget.saving import check_range
-from torchbudget.settings import CAP, COUNT, Domain, PerRun
 
 RATE = Domain("must be a share from 0 to 1, or None.", lambda v: 0 <= v <= 1, absent=-1.0)
 

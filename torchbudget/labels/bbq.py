@@ -4,16 +4,16 @@ from typing import Unpack
 
 from torch import Tensor
 
+from torchbudget.core.settings import Domain, PerRun
 from torchbudget.labels.base import RATE
 from torchbudget.labels.least_squares import LeastSquaresOptions, LeastSquaresSampler
-from torchbudget.settings import Domain, PerRun
 
 
 class BBQ(LeastSquaresSampler, version=1):
     """Ask when ``v / (1 + v) > t^−kappa``, with v = xᵀPx. ``rate`` steers the right-hand side."""
 
     _domains = {"kappa": Domain("must be from 0 to 10.", lambda v: 0 <= v <= 10), "rate": RATE}
-    _appetites = ("kappa",)
+    _spending_rules = ("kappa",)
     _for_engine = ("rate",)
 
     @staticmethod

@@ -5,12 +5,12 @@ from typing import Any, Unpack
 import torch
 from torch import Tensor
 
+from torchbudget.core.settings import Domain, PerRun, SettingError
 from torchbudget.engines.block import Block
 from torchbudget.engines.sampler import Record, drift
 from torchbudget.labels.base import SamplerOptions
 from torchbudget.labels.least_squares import WIDEST_PRIMAL
 from torchbudget.labels.requests import RequestingSampler
-from torchbudget.settings import Domain, PerRun, SettingError
 
 
 class DriftSampler(RequestingSampler, version=1):

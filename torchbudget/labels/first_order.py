@@ -4,10 +4,10 @@ from typing import Unpack
 
 from torch import Tensor
 
+from torchbudget.core.settings import NON_NEGATIVE, POSITIVE, Domain, PerRun
 from torchbudget.engines.sampler import PASSIVE_AGGRESSIVE, PERCEPTRON, Variant
 from torchbudget.labels.base import RATE, SamplerOptions
 from torchbudget.labels.requests import RequestingSampler
-from torchbudget.settings import NON_NEGATIVE, POSITIVE, Domain, PerRun
 
 
 class Perceptron(RequestingSampler, version=1):
@@ -35,7 +35,7 @@ class DKMPerceptron(RequestingSampler, version=1):
         "patience": Domain("must be a whole number above 0.", lambda v: v > 0, whole=True),
         "rate": RATE,
     }
-    _appetites = ("threshold",)
+    _spending_rules = ("threshold",)
     _for_engine = ("rate", "patience")
     _variant = Variant(PERCEPTRON, halves=1)
 
@@ -64,7 +64,7 @@ class PAA(RequestingSampler, version=1):
     """
 
     _domains = {"beta": POSITIVE, "C": POSITIVE, "rate": RATE}
-    _appetites = ("beta",)
+    _spending_rules = ("beta",)
     _for_engine = ("rate", "C")
     _variant = Variant(PASSIVE_AGGRESSIVE)
 

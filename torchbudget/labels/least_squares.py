@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from torchbudget import inputs, memory, saving
+from torchbudget.core import inputs, memory, saving
+from torchbudget.core.learner import Footprint
+from torchbudget.core.settings import NON_NEGATIVE, POSITIVE, PerRun, SettingError
 from torchbudget.engines import sampler as engine
 from torchbudget.engines.block import Block
 from torchbudget.engines.sampler import stored
@@ -15,8 +17,6 @@ from torchbudget.engines.sampler.forms import rbf
 from torchbudget.labels import origin
 from torchbudget.labels.base import RATE, SamplerOptions
 from torchbudget.labels.requests import RequestingSampler
-from torchbudget.learner import Footprint
-from torchbudget.settings import NON_NEGATIVE, POSITIVE, PerRun, SettingError
 
 WIDEST_PRIMAL = 2048  # P is then 34 MB a run
 _LEAST_ROOM = 128  # rows that the dual form can take between two checks of its capacity
@@ -321,7 +321,7 @@ class ThresholdSampler(LeastSquaresSampler):
     """
 
     _domains = {"threshold": NON_NEGATIVE, "rate": RATE}
-    _appetites = ("threshold",)
+    _spending_rules = ("threshold",)
     _for_engine = ("rate",)
 
     def __init__(

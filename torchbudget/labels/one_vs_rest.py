@@ -7,9 +7,9 @@ from typing import Any, Self
 
 from torch import Tensor, nn
 
-from torchbudget.learner import Learner
-from torchbudget.saving import check_keys
-from torchbudget.settings import SettingError
+from torchbudget.core.learner import Learner
+from torchbudget.core.saving import check_keys
+from torchbudget.core.settings import SettingError
 
 MAX_CLASSES = 4096
 

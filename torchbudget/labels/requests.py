@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchbudget import inputs, saving
+from torchbudget.core import inputs, saving
+from torchbudget.core.guard import Uninterrupted
+from torchbudget.core.learner import PaidValueError
+from torchbudget.core.settings import PerRun
 from torchbudget.engines import sampler as engine
-from torchbudget.guard import Uninterrupted
 from torchbudget.labels.base import Sampler, SamplerOptions
-from torchbudget.learner import PaidValueError
-from torchbudget.settings import PerRun
 
 _CHECKS_OF_THE_RATE = 64  # rows apart
 
@@ -51,7 +51,7 @@ class RequestingSampler(Sampler):
 
     def ask(self, x: Any) -> Request:
         """Predict one unlabelled row, and say whether its label is wanted."""
-        with self._turn, Uninterrupted():
+        with self._lock, Uninterrupted():
             x = inputs.in_order(x, self.feature_names)
             row = _checked_row(x, self.n_features)
             stepper = self._stepper(row, engine.ASK)
@@ -74,7 +74,7 @@ class RequestingSampler(Sampler):
 
     def tell(self, ticket: int, y: float) -> None:
         """Take the label of a request, at any time and in any order."""
-        with self._turn, Uninterrupted():
+        with self._lock, Uninterrupted():
             row, label, n_heads = self._waiting_row(ticket), float(y), self._n_heads
             if label not in (range(n_heads) if n_heads > 1 else (-1, 1)):
                 raise self._label_error([label])
@@ -90,7 +90,7 @@ class RequestingSampler(Sampler):
 
     def forget(self, ticket: int) -> None:
         """Drop a request that will never be answered. It still counts against the cap."""
-        with self._turn:
+        with self._lock:
             self._waiting_row(ticket)
             del self._waiting[ticket]
 

@@ -4,13 +4,13 @@ from typing import Unpack
 
 from torch import Tensor
 
+from torchbudget.core.settings import Domain, PerRun
 from torchbudget.engines.sampler import Variant
 from torchbudget.labels.least_squares import (
     LeastSquaresOptions,
     LeastSquaresSampler,
     UnselectiveSampler,
 )
-from torchbudget.settings import Domain, PerRun
 
 
 class RLS(UnselectiveSampler, version=1):

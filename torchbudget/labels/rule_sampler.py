@@ -4,14 +4,14 @@ from typing import Any, ClassVar
 
 import torch
 
-from torchbudget import own
+from torchbudget.core.errors import warn
+from torchbudget.core.settings import Domain, PerRun, check_switch
 from torchbudget.engines.rules import Rule, rule_of
 from torchbudget.engines.rules.program import INPUTS
 from torchbudget.engines.sampler import Variant
-from torchbudget.errors import warn
 from torchbudget.labels.base import RATE
 from torchbudget.labels.least_squares import LeastSquaresOptions, LeastSquaresSampler
-from torchbudget.settings import Domain, PerRun, check_switch
+from torchbudget.user_code import own
 
 _OPTIONS = ("rate", "mistakes_only", *LeastSquaresOptions.__annotations__)
 _WARNED: set[Rule] = set()

@@ -4,17 +4,17 @@ from typing import Unpack
 
 from torch import Tensor
 
+from torchbudget.core.settings import POSITIVE, PerRun
 from torchbudget.engines.sampler import Variant
 from torchbudget.labels.base import RATE
 from torchbudget.labels.least_squares import LeastSquaresOptions, LeastSquaresSampler
-from torchbudget.settings import POSITIVE, PerRun
 
 
 class SOLE(LeastSquaresSampler, version=1):
     """Ask with probability ``beta / (beta + |D|)``, and store mistakes. ``rate`` steers beta."""
 
     _domains = {"beta": POSITIVE, "rate": RATE}
-    _appetites = ("beta",)
+    _spending_rules = ("beta",)
     _for_engine = ("rate",)
     _variant = Variant(mistakes_only=1)
 

@@ -2,6 +2,7 @@
 
 from typing import Unpack
 
+from torchbudget.core.settings import NON_NEGATIVE, Domain, PerRun, SettingError, check_switch
 from torchbudget.engines.sampler import Settings, Variant, small_margin
 from torchbudget.labels.base import RATE
 from torchbudget.labels.least_squares import (
@@ -9,7 +10,6 @@ from torchbudget.labels.least_squares import (
     LeastSquaresSampler,
     ThresholdSampler,
 )
-from torchbudget.settings import NON_NEGATIVE, Domain, PerRun, SettingError, check_switch
 
 
 class SS(ThresholdSampler, version=1):
@@ -43,7 +43,7 @@ class SSNL(LeastSquaresSampler, version=1):
         "rate": RATE,
         "eigenvalue": Domain("must be above 0, or None.", lambda v: 0 < v < 1e300, absent=0.0),
     }
-    _appetites = ("threshold", "eigenvalue")
+    _spending_rules = ("threshold", "eigenvalue")
     _for_engine = ("rate", "eigenvalue")
     asks = staticmethod(small_margin)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from torchbudget.errors import UsageError
+from torchbudget.core.errors import UsageError
 from torchbudget.model.from_sweep import model_of_sweep
 from torchbudget.model.model import Model, read_model
 from torchbudget.sweep.spec.parsing import SpecLike

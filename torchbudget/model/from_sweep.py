@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from torchbudget.data.files.file import File
-from torchbudget.data.files.preparation import Preparation
-from torchbudget.data.files.reading import printable
+from torchbudget.core.description import coefficients
+from torchbudget.data.file import File
+from torchbudget.data.preparing.preparation import Preparation
+from torchbudget.data.reading.options import printable
 from torchbudget.data.source import DataError, Dataset, Source
-from torchbudget.description import coefficients
 from torchbudget.model.margins import Linear, Radial
 from torchbudget.model.model import Model, Origin
 from torchbudget.model.pooled import Pooled

@@ -15,12 +15,12 @@ from pydantic import TypeAdapter
 from safetensors.numpy import save
 
 from torchbudget import __version__
-from torchbudget.data.files.columns import Column
-from torchbudget.data.files.preparation import Preparation, Prepared
-from torchbudget.data.files.raw_rows import Schema
-from torchbudget.data.files.scaling import Scaling
-from torchbudget.data.files.writing import write_whole
-from torchbudget.errors import UsageError
+from torchbudget.core.errors import UsageError
+from torchbudget.data.preparing.preparation import Preparation, Prepared
+from torchbudget.data.preparing.raw_rows import Schema
+from torchbudget.data.preparing.scaling import Scaling
+from torchbudget.data.reading.columns import Column
+from torchbudget.data.reading.writing import write_whole
 from torchbudget.model.margins import Linear, Radial
 from torchbudget.model.pooled import Pooled
 from torchbudget.sweep.storage.files import Bundle, DamagedError, read_bundle

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from torchbudget.pool import checks
-from torchbudget.pool.features import Curved, FeatureMap, Sphere
-from torchbudget.pool.least_squares import Weights
+from torchbudget.pool.auto.features import Curved, FeatureMap, Sphere
+from torchbudget.pool.auto.least_squares import Weights
+from torchbudget.pool.auto.scaling import Columns, Terms
 from torchbudget.pool.sampler import PoolSampler
-from torchbudget.pool.scaling import Columns, Terms
 
 
 class Pooled:

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchbudget import inputs
-from torchbudget.errors import UsageError
-from torchbudget.pool.sparse import Sparse
-from torchbudget.settings import SettingError
+from torchbudget.core import inputs
+from torchbudget.core.errors import UsageError
+from torchbudget.core.settings import SettingError
+from torchbudget.pool.auto.sparse import Sparse
 
 MAX_ROWS = 10_000_000
 _LARGEST = 1e150  # its square is finite

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbudget.errors import UsageError
+from torchbudget.core.errors import UsageError
 
 EMPTY, PENDING, ANSWERED, GIVEN = range(4)
 

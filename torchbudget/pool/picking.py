@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from torchbudget import philox
-from torchbudget.pool.least_squares import Rows
+from torchbudget.core import philox
+from torchbudget.pool.auto.least_squares import Rows
+from torchbudget.pool.auto.model import FIRST_SETTING, Model, class_counts, fit_rows
 from torchbudget.pool.ledger import Ledger, packed
-from torchbudget.pool.model import FIRST_SETTING, Model, class_counts, fit_rows
 
 MOST_CANDIDATES = 1000
 _ROUND = 100  # picks from one draw of candidates

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchbudget.pool.auto.model import Model
 from torchbudget.pool.ledger import Ledger
-from torchbudget.pool.model import Model
 from torchbudget.pool.picking import random_keys
 
 SETTLED = 0.98  # the stability from which more labels change little

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchbudget import memory, saving
-from torchbudget.errors import UsageError
-from torchbudget.guard import Uninterrupted
-from torchbudget.learner import Footprint, Learner
-from torchbudget.pool import checks, model
-from torchbudget.pool.features import Pool
+from torchbudget.core import memory, saving
+from torchbudget.core.errors import UsageError
+from torchbudget.core.guard import Uninterrupted
+from torchbudget.core.learner import Footprint, Learner
+from torchbudget.pool import checks
+from torchbudget.pool.auto import model
+from torchbudget.pool.auto.features import Pool
 from torchbudget.pool.ledger import EMPTY, GIVEN, PENDING, Labels, Ledger
 from torchbudget.pool.picking import MOST_CANDIDATES
 
@@ -47,13 +48,13 @@ class PoolRuns(Learner):
 
     @property
     def _ledger(self) -> Ledger:
-        with self._turn:
+        with self._lock:
             return Ledger(*(getattr(self, name) for name in _LEDGER))
 
     @contextmanager
     def _working(self) -> Iterator[None]:
         no_autocast = torch.autocast(self.device.type, enabled=False)
-        with self._turn, no_autocast, self._own_mode(), torch.no_grad():
+        with self._lock, no_autocast, self._own_mode(), torch.no_grad():
             yield
 
     def _commit(self, ledger: Ledger) -> None:

@@ -6,15 +6,15 @@ from typing import Any, Unpack
 import torch
 from torch import Tensor
 
-from torchbudget import inputs
-from torchbudget.errors import UsageError, warn
-from torchbudget.learner import LearnerOptions
+from torchbudget.core import inputs
+from torchbudget.core.errors import UsageError, warn
+from torchbudget.core.learner import LearnerOptions
+from torchbudget.core.settings import CAP, Domain, PerRun, SettingError
 from torchbudget.pool import checks, picking, quality
-from torchbudget.pool.features import describe_pool
+from torchbudget.pool.auto.features import describe_pool
+from torchbudget.pool.auto.model import class_counts
 from torchbudget.pool.ledger import Ledger, places_of, stacked, taken
-from torchbudget.pool.model import class_counts
 from torchbudget.pool.runs import PoolRuns
-from torchbudget.settings import CAP, Domain, PerRun, SettingError
 
 STRATEGIES = ("auto", "margin", "random")
 MAX_CLASSES = 4096

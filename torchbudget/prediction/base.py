@@ -7,10 +7,10 @@ from typing import Any, ClassVar, Self, TypeAlias
 import torch
 from torch import Tensor, nn
 
-from torchbudget import inputs
-from torchbudget.attributes.prices import PriceList
-from torchbudget.errors import UsageError
-from torchbudget.saving import StateError
+from torchbudget.core import inputs
+from torchbudget.core.errors import UsageError
+from torchbudget.core.prices import PriceList
+from torchbudget.core.saving import StateError
 
 STATE_FORMAT = 1
 

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchbudget.core.settings import PerRun
 from torchbudget.prediction import selection
 from torchbudget.prediction.linear import LINEAR_LAYOUT, LinearPredictor
-from torchbudget.settings import PerRun
 
 
 class BestSubset(LinearPredictor):

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchbudget import inputs, memory
-from torchbudget.errors import UsageError
+from torchbudget.core import inputs, memory
+from torchbudget.core.errors import UsageError
+from torchbudget.core.settings import PerRun
 from torchbudget.prediction import selection
 from torchbudget.prediction.linear import LINEAR_LAYOUT, LinearPredictor
 from torchbudget.prediction.models import linear_parts
-from torchbudget.settings import PerRun
 
 
 class EarlyExit(LinearPredictor):

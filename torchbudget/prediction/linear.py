@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchbudget import inputs, memory
-from torchbudget.attributes.prices import MONEY, PriceList, price_list
-from torchbudget.errors import UsageError
-from torchbudget.learner import PaidValueError
+from torchbudget.core import inputs, memory
+from torchbudget.core.errors import UsageError
+from torchbudget.core.learner import PaidValueError
+from torchbudget.core.prices import MONEY, PriceList, price_list
+from torchbudget.core.saving import StateError
+from torchbudget.core.settings import CAP, COUNT, NO_CAP, Domain, PerRun, broadcast
 from torchbudget.prediction import selection
 from torchbudget.prediction.base import SHARED_LAYOUT, Fetch, Predictor
 from torchbudget.prediction.models import linear_parts, names_in, prices_for
 from torchbudget.prediction.sample import Sample, from_own_moments, summarise
-from torchbudget.saving import StateError
-from torchbudget.settings import CAP, COUNT, NO_CAP, Domain, PerRun, broadcast
 
 _DOMAINS = {
     "the model's runs": COUNT,

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torchbudget import inputs
 from torchbudget.attributes.adaptive_moments import AdaptiveMoments
-from torchbudget.attributes.prices import PriceList, price_list
+from torchbudget.core import inputs
+from torchbudget.core.errors import UsageError
+from torchbudget.core.learner import Learner
+from torchbudget.core.prices import PriceList, price_list
 from torchbudget.engines.moments.solvers.covariance import Gaussian
-from torchbudget.errors import UsageError
-from torchbudget.learner import Learner
 
 
 class Linear(NamedTuple):

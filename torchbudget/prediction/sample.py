@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchbudget import inputs, memory
-from torchbudget.errors import UsageError
+from torchbudget.core import inputs, memory
+from torchbudget.core.errors import UsageError
 from torchbudget.prediction.models import Linear, class_numbers, finite, own_moments
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchbudget.attributes.prices import PriceList, within
+from torchbudget.core.prices import PriceList, within
 from torchbudget.prediction.sample import Sample
 
 # A column with less than this share of its variance unexplained repeats the chosen ones.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from torchbudget.errors import UsageError
+from torchbudget.core.errors import UsageError
 from torchbudget.report.curves import shown_winners
 from torchbudget.sweep.results.curves import Ranked
 from torchbudget.sweep.results.frames import plain

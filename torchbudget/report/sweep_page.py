@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from torchbudget.errors import UsageError
+from torchbudget.core.errors import UsageError
 from torchbudget.report.control import random_labels
 from torchbudget.report.curves import add_curves, scores_of
 from torchbudget.report.drawing import PAPER_FORMATS

@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from torchbudget.core.learner import Learner
 from torchbudget.labels import OneVsRest
-from torchbudget.learner import Learner
 from torchbudget.sklearn.wrapper import FLOATS, Classifier, Wrapper
 
 

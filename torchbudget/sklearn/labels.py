@@ -8,8 +8,8 @@ from sklearn.preprocessing import normalize
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from torchbudget.core.learner import Learner
 from torchbudget.labels import OneVsRest
-from torchbudget.learner import Learner
 from torchbudget.sklearn.wrapper import FLOATS, Classifier
 
 

@@ -12,10 +12,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 
-from torchbudget import user_code
-from torchbudget.description import describe, movable
-from torchbudget.learner import Family, Learner
-from torchbudget.registry import learner_classes
+from torchbudget.core.description import describe, movable
+from torchbudget.core.learner import Family, Learner
+from torchbudget.core.registry import learner_classes
+from torchbudget.user_code import finding
 
 FLOATS = [np.float64, np.float32]
 _OPTIONS = ("device", "backend")
@@ -57,8 +57,8 @@ class Wrapper(BaseEstimator):
         cls = family.get(self.learner) if isinstance(self.learner, str) else self.learner
         if isinstance(self.learner, str) and ":" in self.learner:
             try:
-                cls = user_code.resolve(self.learner, Path.cwd())
-            except user_code.UserCodeError as error:
+                cls = finding.resolve(self.learner, Path.cwd())
+            except finding.UserCodeError as error:
                 raise ValueError(f"learner = {self.learner!r}: {error}") from error
         if not (
             isinstance(cls, type)

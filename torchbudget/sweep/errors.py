@@ -1,6 +1,6 @@
 """The one error that a sweep raises for a fault that its user can mend."""
 
-from torchbudget.errors import UsageError
+from torchbudget.core.errors import UsageError
 
 
 class SweepError(UsageError):

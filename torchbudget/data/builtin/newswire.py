@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from pydantic import field_validator
 
+from torchbudget.core.inputs import as_tensor
 from torchbudget.data.keys import Count, Share
 from torchbudget.data.source import DataError, Dataset, Source
 from torchbudget.data.split import split_rows
-from torchbudget.inputs import as_tensor
 
 
 @dataclass(frozen=True)

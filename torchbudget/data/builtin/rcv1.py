@@ -56,7 +56,7 @@ class RCV1(NewswireSource):
 
 @functools.lru_cache(maxsize=1)
 def _read(*files: FileStamp) -> Stories:
-    from torchbudget.data.files.libsvm import read_libsvm
+    from torchbudget.data.reading.libsvm import read_libsvm
 
     x, labels, sizes, _ = read_libsvm([file.path for file in files], multilabel=True)
     x.resize(x.shape[0], max(x.shape[1], N_TERMS))

@@ -10,7 +10,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from torchbudget import memory
+from torchbudget.core import memory
 from torchbudget.data.keys import Whole
 from torchbudget.data.source import Generator, Source
 

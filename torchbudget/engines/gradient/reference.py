@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torchbudget import philox
+from torchbudget.core import philox
 from torchbudget.engines.block import Block
 from torchbudget.engines.gradient import (
     AELR,

@@ -44,7 +44,7 @@ def renew(run: int, n_affordable: int, settings: Parts, state: Parts, scratch: A
         total += weight[rank]
     if n_slots < d:
         _track(grades, settings.by_price, n_slots, state.slot[run], state.pair_sums[run])
-    _fill_lots(weight, uniform * total / n_affordable, n_affordable, settings.thrift, grades)
+    _fill_lots(weight, uniform * total / n_affordable, n_affordable, settings.read_rates, grades)
 
 
 @host.helper
@@ -116,10 +116,12 @@ def _track(claims: Array, by_price: Array, n_slots: int, slot: Array, pair_sums:
 
 
 @host.helper
-def _fill_lots(weight: Array, floor: float, n_affordable: int, thrift: Array, lots: Array) -> None:
+def _fill_lots(
+    weight: Array, floor: float, n_affordable: int, read_rates: Array, lots: Array
+) -> None:
     total, running = 0.0, 0
     for rank in range(len(weight)):
-        weight[rank] = (weight[rank] + floor) * thrift[rank] if rank < n_affordable else 0.0
+        weight[rank] = (weight[rank] + floor) * read_rates[rank] if rank < n_affordable else 0.0
         total += weight[rank]
     for rank in range(len(weight)):
         running += int(formulas.lots(weight[rank] / total))

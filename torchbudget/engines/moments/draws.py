@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torchbudget import philox
+from torchbudget.core import philox
 from torchbudget.engines.moments.parts import Settings, Terms
 
 # A price and its fees that pass the budget by less than this share are the budget itself.

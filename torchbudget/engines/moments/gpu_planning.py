@@ -187,10 +187,10 @@ def _track(run: Run, settings: Settings, tile: tl.constexpr) -> None:
 def _interest(
     run: Run, settings: Settings, ranks: Value, n: Value, last_listed: Value, surveying: Value
 ) -> Parts:
-    """Return the interest in the first n columns and their thrift, with 0 for the others."""
+    """Return the interest in the first n columns and their read_rates, with 0 for the others."""
     grades = tl.load(run.lots + 1 + ranks, ranks < n, 0).to(tl.float64)
     interest = tl.where(ranks < n, formulas.interest(grades, last_listed, surveying), 0)
-    return interest, tl.load(settings.thrift + ranks, ranks < n, 0)
+    return interest, tl.load(settings.read_rates + ranks, ranks < n, 0)
 
 
 @triton.jit
@@ -203,19 +203,19 @@ def _fill_lots(
     surveying: Value,
     tile: tl.constexpr,
 ) -> None:
-    all_interest, all_thrift, all_weight = real(0), real(0), real(0)
+    all_interest, all_read_rates, all_weight = real(0), real(0), real(0)
     for start in range(0, run.n_features, tile):
         ranks = start + tl.arange(0, tile)
-        interest, thrift = _interest(run, settings, ranks, n_affordable, last_listed, surveying)
+        interest, read_rates = _interest(run, settings, ranks, n_affordable, last_listed, surveying)
         all_interest += tl.sum(interest)
-        all_thrift += tl.sum(thrift)
-        all_weight += tl.sum(interest * thrift)
+        all_read_rates += tl.sum(read_rates)
+        all_weight += tl.sum(interest * read_rates)
     floor = uniform * all_interest / n_affordable
-    total, running = all_weight + floor * all_thrift, run.index * 0
+    total, running = all_weight + floor * all_read_rates, run.index * 0
     for start in range(0, run.n_features, tile):
         ranks = start + tl.arange(0, tile)
-        interest, thrift = _interest(run, settings, ranks, n_affordable, last_listed, surveying)
-        lots = formulas.lots((interest + floor) * thrift / total).to(tl.int64)
+        interest, read_rates = _interest(run, settings, ranks, n_affordable, last_listed, surveying)
+        lots = formulas.lots((interest + floor) * read_rates / total).to(tl.int64)
         tl.debug_barrier()
         tl.store(run.lots + 1 + ranks, running + tl.cumsum(lots), ranks < run.n_features)
         running += tl.sum(lots)

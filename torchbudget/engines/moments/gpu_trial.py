@@ -42,7 +42,7 @@ class Trial(NamedTuple):
         )
         prices = 1 + 6 * columns.double() / d
         settings = settings._replace(
-            by_price=columns.flip(0), sorted_prices=prices, thrift=1 / prices
+            by_price=columns.flip(0), sorted_prices=prices, read_rates=1 / prices
         )
         state = State(
             examples_seen=filled(0, dtype=torch.int64),

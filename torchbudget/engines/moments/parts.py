@@ -34,7 +34,7 @@ class Settings(NamedTuple):
     cost_slack: Tensor
     by_price: Tensor  # [features], int64: the columns from cheapest to dearest
     sorted_prices: Tensor  # [features]
-    thrift: Tensor  # [features], in that order: how often each is read, at equal interest
+    read_rates: Tensor  # [features], in that order: how often each is read, at equal interest
 
 
 class State(NamedTuple):

@@ -18,7 +18,7 @@ def start(settings: Settings, state: State) -> None:
     state.slot.fill_(-1)
     free_first = settings.by_price[settings.sorted_prices.isfinite().argsort(stable=True)]
     state.slot[:, free_first[:n_slots]] = torch.arange(n_slots, device=state.slot.device)
-    state.lots[:, 1:] = _running_lots(settings.thrift[None])
+    state.lots[:, 1:] = _running_lots(settings.read_rates[None])
     survey = formulas.SURVEY_READS * d / settings.reads
     state.phase_end.copy_((survey // 8).clamp_min(formulas.SHORTEST_PHASE))
 
@@ -43,7 +43,7 @@ def renew(settings: Settings, state: State, class_sums: ClassSums | None, due: T
     last_listed = grades.sort(descending=True).values.gather(1, last)
     interest = formulas.interest(grades, last_listed, surveying) * can_buy
     interest += uniform * interest.sum(1, keepdim=True) / n_affordable * can_buy
-    lots = _running_lots(interest * settings.thrift)
+    lots = _running_lots(interest * settings.read_rates)
     state.lots[:, 1:] = lots.where(due, state.lots[:, 1:])
     if n_slots < d:
         _track(settings, state, class_sums, grades, due)

@@ -20,7 +20,7 @@ from torchbudget.engines.moments.parts import (
 )
 from torchbudget.engines.moments.solvers import cells_a_batch
 
-_SHARED_BY_RUNS = ("by_price", "sorted_prices", "thrift")
+_SHARED_BY_RUNS = ("by_price", "sorted_prices", "read_rates")
 
 
 class _Call(NamedTuple):

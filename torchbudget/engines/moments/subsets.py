@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torchbudget import philox
+from torchbudget.core import philox
 
 
 def draw(seed: Tensor, step: Tensor, size: Tensor, n_features: int, most: int) -> Tensor:

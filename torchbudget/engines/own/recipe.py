@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchbudget import own
+from torchbudget.core.errors import warn
 from torchbudget.engines.own import batching
-from torchbudget.errors import warn
+from torchbudget.user_code import own
 
 # What each function may name, besides the parameters, the state, `n_features` and `k`.
 OFFERED = {

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchbudget import own, philox
+from torchbudget.core import philox
 from torchbudget.engines.block import Block
 from torchbudget.engines.own.recipe import Recipe
+from torchbudget.user_code import own
 
 _DRAWS_IN_CACHE, _LONGEST_STRETCH = 2**17, 256
 

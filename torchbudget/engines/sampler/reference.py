@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from torchbudget import calibration, philox
+from torchbudget.core import calibration, philox
 from torchbudget.engines.block import Block
 from torchbudget.engines.rules import RULES
 from torchbudget.engines.sampler import (

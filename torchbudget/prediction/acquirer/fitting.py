@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchbudget.attributes.prices import price_list
+from torchbudget.core.prices import price_list
 from torchbudget.prediction.acquirer.belief import DEPTHS, Belief, Model, calibrated
 from torchbudget.prediction.acquirer.bins import find_edges, to_bins
 from torchbudget.prediction.acquirer.gaussian import Gaussian, Moments, moments_of

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from torchbudget import inputs
-from torchbudget.attributes.prices import MONEY, column_mask
-from torchbudget.errors import UsageError
-from torchbudget.learner import PaidValueError
+from torchbudget.core import inputs
+from torchbudget.core.errors import UsageError
+from torchbudget.core.learner import PaidValueError
+from torchbudget.core.prices import MONEY, column_mask
+from torchbudget.core.settings import CAP, COUNT, Domain, PerRun, broadcast
 from torchbudget.prediction.acquirer import sources
 from torchbudget.prediction.acquirer.belief import Belief
 from torchbudget.prediction.acquirer.walk import Limits, Read, Visit, walk
 from torchbudget.prediction.base import SHARED_LAYOUT, Fetch, Predictor
 from torchbudget.prediction.models import names_in, prices_for
-from torchbudget.settings import CAP, COUNT, Domain, PerRun, broadcast
 
 _DOMAINS = {
     "the model's runs": COUNT,

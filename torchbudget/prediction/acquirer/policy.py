@@ -4,8 +4,8 @@ import math
 
 from torch import Tensor
 
-from torchbudget.attributes.prices import PriceList, within
-from torchbudget.settings import NO_CAP
+from torchbudget.core.prices import PriceList, within
+from torchbudget.core.settings import NO_CAP
 
 # Beside one column of a panel, the others count at this share of their gain: they overlap.
 _OTHERS_IN_A_PANEL = 0.15

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from torchbudget import inputs, memory
-from torchbudget.errors import UsageError
+from torchbudget.core import inputs, memory
+from torchbudget.core.errors import UsageError
 from torchbudget.prediction.acquirer import fitting
 from torchbudget.prediction.acquirer.belief import DEPTHS, Belief, Model
 from torchbudget.prediction.acquirer.gaussian import Gaussian, Moments

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 
-from torchbudget.attributes.prices import PriceList, within
+from torchbudget.core.prices import PriceList, within
 from torchbudget.prediction.acquirer import policy
 from torchbudget.prediction.acquirer.belief import Belief, State
 

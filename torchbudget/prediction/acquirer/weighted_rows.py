@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding, embedding_bag
 
-from torchbudget import memory
+from torchbudget.core import memory
 from torchbudget.prediction.acquirer.belief import LEAST_SHARE, State
 from torchbudget.prediction.acquirer.bins import GAP, bin_of
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchbudget.description import Role
+from torchbudget.core.description import Role
 from torchbudget.sweep.results.contests import PAID, budget_keys, criteria, standings
 from torchbudget.sweep.spec.grid import Grid
 from torchbudget.sweep.spec.options import Halving
@@ -83,7 +83,7 @@ def rivals(grid: Grid) -> np.ndarray:
     }
     learners = [grid.learners[name] for name in settings.levels["learner"]]
     budgets, appetites = (
-        [it.having(role) for it in learners] for role in (Role.BUDGET, Role.APPETITE)
+        [it.having(role) for it in learners] for role in (Role.BUDGET, Role.SPENDING_RULE)
     )
     return settings.groups(budget_keys(settings.column("learner"), budgets, appetites, given))
 

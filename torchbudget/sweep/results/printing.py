@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from torchbudget.data.files.reading import printable
+from torchbudget.data.reading.options import printable
 from torchbudget.sweep.results.comparing import COLUMNS
 from torchbudget.sweep.results.frames import varying
 from torchbudget.sweep.results.ranking import UNLIKE, best_of, rank, tables_keys

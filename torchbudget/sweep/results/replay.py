@@ -14,7 +14,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from torchbudget import inputs
+from torchbudget.core import inputs
 from torchbudget.data.source import Source
 from torchbudget.sweep.errors import SweepError
 from torchbudget.sweep.results.tables import open_sweep

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
-from torchbudget.description import Role
+from torchbudget.core.description import Role
 from torchbudget.sweep.spec.grid import Grid
 from torchbudget.sweep.spec.provenance import LearnerInfo
 
@@ -25,7 +25,7 @@ class Spending(NamedTuple):
 
     @classmethod
     def of(cls, learner: LearnerInfo) -> Self:
-        return cls(learner.family, learner.having(Role.BUDGET), learner.having(Role.APPETITE))
+        return cls(learner.family, learner.having(Role.BUDGET), learner.having(Role.SPENDING_RULE))
 
 
 class Terms(NamedTuple):
@@ -77,7 +77,7 @@ def _test_rows(grid: Grid, spec: dict[str, Any]) -> str:
 
 
 def _by_name(name: str, results: pd.DataFrame) -> Spending:
-    from torchbudget.registry import learner_classes
+    from torchbudget.core.registry import learner_classes
 
     classes = learner_classes()
     if name not in classes:  # a user's: it has the budget keys of the plainest of its family

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchbudget.core.description import coefficients
 from torchbudget.data.source import Generator
-from torchbudget.description import coefficients
 from torchbudget.sweep.running.building import build, inner
 from torchbudget.sweep.running.loading import Loader
 from torchbudget.sweep.running.pools import Labelling

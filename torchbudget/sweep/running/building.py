@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchbudget.description import Role, describe
-from torchbudget.errors import UsageError
+from torchbudget.core.description import Role, describe
+from torchbudget.core.errors import UsageError
+from torchbudget.core.learner import Learner
 from torchbudget.labels import OneVsRest
-from torchbudget.learner import Learner
 from torchbudget.sweep.running.streams import Shape
 from torchbudget.sweep.spec import prices
 from torchbudget.sweep.spec.settings import Settings

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchbudget import memory
+from torchbudget.core import memory
+from torchbudget.core.description import Role, footprint
+from torchbudget.core.errors import UsageError
+from torchbudget.core.settings import SettingError
 from torchbudget.data.source import DataError, Dataset
-from torchbudget.description import Role, footprint
-from torchbudget.errors import UsageError
-from torchbudget.settings import SettingError
 from torchbudget.sweep.errors import SweepError
 from torchbudget.sweep.running.batch import curve_steps
 from torchbudget.sweep.running.building import build, inner

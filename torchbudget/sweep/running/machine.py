@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import torch
 
-from torchbudget import cgroups
+from torchbudget.core import cgroups
+from torchbudget.core.memory import free_bytes
 from torchbudget.engines.engine import BACKENDS
-from torchbudget.memory import free_bytes
 from torchbudget.sweep.errors import SweepError
 from torchbudget.sweep.running import workers
 from torchbudget.sweep.units import LEAST_MEMORY, parse_size

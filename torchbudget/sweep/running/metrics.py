@@ -8,9 +8,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from torchbudget import user_code
 from torchbudget.sweep.errors import SweepError
 from torchbudget.sweep.spec.provenance import Metric
+from torchbudget.user_code import finding
 
 
 def measured(metric: Metric, margins: Tensor, y: Tensor) -> Tensor:
@@ -26,7 +26,7 @@ def measured(metric: Metric, margins: Tensor, y: Tensor) -> Tensor:
     except Exception as error:
         raise SweepError(
             f"the metric {metric.name}, given outputs {list(outputs.shape)} and y "
-            f"{list(y.shape)}, raised {user_code.described(error)}"
+            f"{list(y.shape)}, raised {finding.described(error)}"
         ) from error
     if values.dim() > 1 or values.numel() != len(margins):
         raise SweepError(

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchbudget.settings import Domain
+from torchbudget.core.settings import Domain
 from torchbudget.sweep.running.building import keywords
 from torchbudget.sweep.running.streams import Shape
 from torchbudget.sweep.spec.settings import Settings

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchbudget.inputs import csr_tensor
+from torchbudget.core.inputs import csr_tensor
 from torchbudget.sweep.running.metrics import measured
 from torchbudget.sweep.running.streams import Holdout
 from torchbudget.sweep.spec.provenance import Metric

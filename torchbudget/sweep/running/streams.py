@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchbudget.core.inputs import csr_tensor
 from torchbudget.data.source import DataError, Dataset, Generator, Source, Task
-from torchbudget.inputs import csr_tensor
 from torchbudget.sweep.running.loading import n_bytes
 from torchbudget.sweep.spec.grid import Split
 from torchbudget.sweep.spec.user_source import UserSource

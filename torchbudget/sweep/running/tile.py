@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from torchbudget import memory
-from torchbudget.learner import PaidValueError
+from torchbudget.core import memory
+from torchbudget.core.learner import PaidValueError
 from torchbudget.sweep.errors import SweepError
 from torchbudget.sweep.running.batch import Batch, saved_runs, within
 from torchbudget.sweep.running.loading import Loader

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from torchbudget import memory
+from torchbudget.core import memory
 from torchbudget.sweep.running.batch import Batch
 from torchbudget.sweep.running.costs import Costs
 from torchbudget.sweep.running.machine import Machine

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from torchbudget.settings import Domain
+from torchbudget.core.settings import Domain
 from torchbudget.sweep.errors import SweepError
 from torchbudget.sweep.spec.settings import Draws
 from torchbudget.sweep.spec.writing import shown

@@ -1,9 +1,9 @@
 """The learners that a spec can name, and the keys that it can give each."""
 
-from torchbudget.description import Parameter, Role, describe
-from torchbudget.learner import Learner
+from torchbudget.core.description import Parameter, Role, describe
+from torchbudget.core.learner import Learner
+from torchbudget.core.registry import learner_classes
 from torchbudget.pool.sampler import PoolSampler
-from torchbudget.registry import learner_classes
 
 _POOL_BATCH = Parameter(10, None)  # the labels asked for at a time: an argument of its `learn`
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from torchbudget.core.settings import SEED
 from torchbudget.data import SOURCES
 from torchbudget.data.source import DataError, Source
-from torchbudget.settings import SEED
 from torchbudget.sweep.errors import SweepError
 from torchbudget.sweep.spec import user_source
 from torchbudget.sweep.spec.axes import axis, from_range, is_range

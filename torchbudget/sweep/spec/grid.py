@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from torchbudget import __version__
-from torchbudget.errors import UsageError
+from torchbudget.core.errors import UsageError
 from torchbudget.sweep.errors import SweepError
 from torchbudget.sweep.spec.provenance import LearnerInfo, Metric, is_users_source
 from torchbudget.sweep.spec.settings import Settings, rank

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from torchbudget.description import Parameter, describe
-from torchbudget.learner import Learner
-from torchbudget.settings import COUNT, Domain, SettingError
+from torchbudget.core.description import Parameter, describe
+from torchbudget.core.learner import Learner
+from torchbudget.core.settings import COUNT, Domain, SettingError
 from torchbudget.sweep.errors import SweepError
 from torchbudget.sweep.spec import prices
 from torchbudget.sweep.spec.axes import MAX_VALUES, axis, from_range, is_count, is_range

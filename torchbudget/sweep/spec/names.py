@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from torchbudget import user_code
 from torchbudget.sweep.errors import SweepError
-from torchbudget.sweep.spec.code_digest import digest
 from torchbudget.sweep.spec.writing import shown
+from torchbudget.user_code import finding
+from torchbudget.user_code.digest import digest
 
 
 @dataclass
@@ -21,14 +21,14 @@ class Names:
         """Return a user's class or function, and the digest of its code."""
         if name not in self._found:
             try:
-                value = self.given.get(name) or user_code.resolve(
+                value = self.given.get(name) or finding.resolve(
                     name, self.folder, importing=self.importing
                 )
-            except user_code.UserCodeError as error:
+            except finding.UserCodeError as error:
                 raise SweepError(f"{place} = {shown(name)}: {error}") from error.__cause__
             if not callable(value):
                 raise SweepError(f"{place} = {shown(name)}: must name a class or a function.")
             # A function's body may import what lies beside the spec.
-            with user_code.beside(self.folder if self.importing else None):
+            with finding.beside(self.folder if self.importing else None):
                 self._found[name] = value, digest(value)
         return self._found[name]

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 
 from pydantic import ValidationError
 
+from torchbudget.core.settings import MAX_RUNS
 from torchbudget.data.source import Source
-from torchbudget.settings import MAX_RUNS
 from torchbudget.sweep.errors import SweepError
 from torchbudget.sweep.spec.axes import axis
 from torchbudget.sweep.spec.data_tables import data_axes, sources_of

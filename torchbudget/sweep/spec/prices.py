@@ -7,8 +7,8 @@ import tomllib
 from collections.abc import Mapping
 from typing import Any
 
-from torchbudget.data.files.reading import plain
-from torchbudget.settings import SettingError
+from torchbudget.core.settings import SettingError
+from torchbudget.data.reading.options import plain
 from torchbudget.sweep.spec.writing import NONE, choices, literal
 
 KEYS = ("prices", "panels", "free")

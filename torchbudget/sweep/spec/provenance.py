@@ -8,10 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
-from torchbudget.description import Role, describe
+from torchbudget.core.description import Role, describe
 
 if TYPE_CHECKING:
-    from torchbudget.learner import Family, Learner
+    from torchbudget.core.learner import Family, Learner
 
 TENSORS = "tensors"  # the name of a source that is a tuple of them
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from torchbudget.description import Parameter
+from torchbudget.core.description import Parameter
 
 _UNKNOWN = 2**31 - 1  # the code of a value that these settings do not have
 

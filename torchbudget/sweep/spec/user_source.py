@@ -12,11 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchbudget import inputs, user_code
-from torchbudget.data.files.targets import MAX_CLASSES, MOST_NUMBERED_CLASSES
+from torchbudget.core import inputs
 from torchbudget.data.source import DataError, Dataset, Source, Task
-from torchbudget.sweep.spec.code_digest import digest
+from torchbudget.data.targets import MAX_CLASSES, MOST_NUMBERED_CLASSES
 from torchbudget.sweep.spec.writing import choices, shown
+from torchbudget.user_code import finding
+from torchbudget.user_code.digest import digest
 
 _PARTS = ("x", "y", "x_test", "y_test")
 _OPTIONS = {"task": get_args(Task), "shuffle": (True, False)}  # unless the function takes them
@@ -106,7 +107,7 @@ class UserSource(Source):
         except MemoryError:
             raise
         except Exception as error:
-            raise DataError(f"{call} raised {user_code.described(error)}") from error
+            raise DataError(f"{call} raised {finding.described(error)}") from error
         subject = call if self.code else self.source
         if not isinstance(parts, tuple | list) or len(parts) not in (2, 4):
             found = f"{len(parts)} things" if isinstance(parts, tuple | list) else type(parts)

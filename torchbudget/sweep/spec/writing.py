@@ -7,13 +7,13 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from torchbudget import user_code
-from torchbudget.data.files.reading import printable
-from torchbudget.settings import MAX_RUNS
+from torchbudget.core.settings import MAX_RUNS
+from torchbudget.data.reading.options import printable
 from torchbudget.sweep.errors import SweepError
 from torchbudget.sweep.spec.catalogue import our_learners
 from torchbudget.sweep.spec.options import Options
 from torchbudget.sweep.spec.provenance import TENSORS
+from torchbudget.user_code import finding
 
 NONE = "none"
 
@@ -96,7 +96,7 @@ def _named(value: Any, given: dict[str, Any]) -> Any:
         name = TENSORS
     elif callable(value):
         ours = {id(cls): name for name, cls in our_learners().items()}
-        name = ours.get(id(value)) or user_code.name_of(value)
+        name = ours.get(id(value)) or finding.name_of(value)
     else:
         return [_named(item, given) for item in value] if isinstance(value, list | tuple) else value
     numbered = (name if n == 1 else f"{name}_{n}" for n in range(1, len(given) + 2))

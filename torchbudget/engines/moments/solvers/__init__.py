@@ -9,7 +9,7 @@ from importlib import import_module
 import torch
 from torch import Tensor
 
-from torchbudget import memory
+from torchbudget.core import memory
 
 _FREE_BYTES_A_CELL = 1024  # an estimate holds some thirty temporaries, in a quarter of what is free
 _NAME = "torchbudget::solve_moments"

@@ -1,0 +1,1 @@
+"""The ground floor: base classes, state, inputs, files and randomness."""

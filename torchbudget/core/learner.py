@@ -1,0 +1,258 @@
+"""The module that every learner is: independent runs, with all their state in buffers."""
+
+import contextlib
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, NamedTuple, TypedDict
+
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
+from tqdm import tqdm
+
+from torchbudget.core import inputs, saving
+from torchbudget.core.errors import UsageError
+from torchbudget.core.guard import Uninterrupted
+from torchbudget.core.runs import Family as Family
+from torchbudget.core.runs import Runs
+from torchbudget.core.settings import PerRun, SettingError
+from torchbudget.engines.block import Block
+from torchbudget.engines.engine import BACKENDS
+
+_PIECE_SECONDS = 0.8
+_CUDA_LANES = 256  # about how many threads of a CPU a card is worth
+_REFERENCE_STEP_SECONDS, _REFERENCE_BYTES_A_SECOND = 8e-4, 3e8
+
+
+class Footprint(NamedTuple):
+    run_bytes: int
+    shared_bytes: int = 0  # of sums that the runs of one stream and budget share
+
+
+class LearnerOptions(TypedDict, total=False):
+    seed: PerRun
+    dtype: torch.dtype | None
+    device: torch.device | str | None
+    backend: str
+
+
+class PaidValueError(UsageError):
+    """A value that a run paid for is not finite. That run stopped just before the step."""
+
+
+class Learner(Runs):
+    """R independent runs of one algorithm. Each hyper-parameter is a scalar or one value a run.
+
+    Args:
+        n_features: The number of attributes in an example.
+        seed: Fixes a run's random draws, whatever else is in the batch.
+        dtype: The type of ``weight`` and of predictions. Learning is always in float64.
+        device: Where the state lives.
+        backend: "auto", "reference" (plain torch), "cpu" (numba) or "triton".
+    """
+
+    _default_dtype: ClassVar[torch.dtype] = torch.float32
+    _least_piece: ClassVar[int] = 128  # steps: each call of a kernel costs a pass over the state
+
+    backend: str
+    examples_seen: Tensor  # [runs], int64
+    diverged: Tensor  # [runs], bool: such a run keeps its last finite state and learns no more
+
+    def __init__(
+        self,
+        n_features: int,
+        settings: dict[str, PerRun],
+        /,
+        *,
+        seed: PerRun = 0,
+        dtype: torch.dtype | None = None,
+        device: torch.device | str | None = None,
+        backend: str = "auto",
+    ) -> None:
+        if backend not in BACKENDS:
+            raise SettingError("backend", backend, f"must be one of {', '.join(BACKENDS)}.")
+        super().__init__(
+            n_features, {**settings, "seed": seed}, dtype or self._default_dtype, device
+        )
+        self.backend = backend
+        self._add_state("examples_seen", dtype=torch.int64)
+        self._add_state("diverged", dtype=torch.bool)
+
+    @property
+    def weight(self) -> Tensor:
+        """Each run's predictor, [runs, features]."""
+        with self._reading():
+            return self._linear()[0].to(self.dtype, copy=True)
+
+    @property
+    def bias(self) -> Tensor:
+        """Each run's intercept, [runs]."""
+        with self._reading():
+            return self._linear()[1].to(self.dtype, copy=True)
+
+    @property
+    def status(self) -> list[str]:
+        """For each run "ok", "diverged" or (for samplers) "stalled"."""
+        return ["diverged" if flag else "ok" for flag in self.diverged.tolist()]
+
+    def learn(
+        self,
+        x: Any,
+        y: Any,
+        *,
+        order: Any = None,
+        stream: Any = None,
+        trace: bool = False,
+        progress: bool = False,
+    ) -> Any:
+        """Advance every run over the rows, paying for what it looks at. Call again to go on.
+
+        Args:
+            x: [rows, features], or [streams, rows, features] for a data set a stream.
+            y: [rows], [runs, rows], or [streams, rows] beside a three-dimensional ``x``.
+            order: [streams, steps] row numbers, where -1 skips a step. Default: as given.
+            stream: [runs], the stream that each run follows. Default: one for all, or one each.
+            trace: Return each step's margin and what was bought, as [runs, steps, ...] tensors.
+            progress: Show a progress bar.
+        """
+        return self._checked_call(self._advance, x, y, order, stream, trace, progress)
+
+    def learn_from(self, data: Dataset[Any] | Iterable[Any], batch_size: int = 1024) -> None:
+        """Learn from a Dataset, a DataLoader or any iterable of (x, y) batches, one at a time.
+
+        Examples with several dimensions, such as images, are flattened.
+        """
+        if isinstance(data, Dataset):
+            # A loader with no generator of its own draws from torch's global one.
+            data = DataLoader(data, batch_size, generator=torch.Generator())
+        for x, y in data:
+            x = x if inputs.column_names(x) else inputs.as_tensor(x, "x")
+            self.learn(x.flatten(1) if x.ndim > 2 else x, inputs.as_tensor(y, "y").flatten())
+
+    def forward(self, x: Any) -> Tensor:
+        """Return every run's prediction, [rows, runs], in the wider of x's type and ``dtype``."""
+        x = inputs.as_tensor(inputs.in_order(x, self.feature_names), "x")
+        inputs.check_width(x, self.n_features)
+        with self._reading(), torch.autocast(self.device.type, enabled=False):
+            return self._predict(x.to(self.device, torch.promote_types(x.dtype, self.dtype)))
+
+    def to_linear(self, run: int | None = None) -> nn.Linear:
+        """Return one run, or all of them, as an ``nn.Linear`` with the same outputs."""
+        source = self if run is None else self.select(run)
+        with self._lock:
+            weight, bias = (part.to(self.dtype, copy=True) for part in source._linear())
+        weight = weight.flatten(0, -2)
+        # On the meta device, initialising the layer takes nothing from the global generator.
+        layer = nn.Linear(self.n_features, len(weight), device="meta")
+        layer.weight, layer.bias = nn.Parameter(weight), nn.Parameter(bias.flatten())
+        layer.n_runs = source.n_runs  # type: ignore[assignment]  # the other outputs are classes
+        return layer
+
+    def extra_repr(self) -> str:
+        return f"n_features={self.n_features}, n_runs={self.n_runs}, backend={self.backend!r}"
+
+    # What a subclass provides.
+
+    def _check_block(self, block: Block) -> None:
+        """Raise if the targets or the layout do not suit this learner."""
+        raise NotImplementedError
+
+    def _advance(self, block: Block, fault: Tensor, trace: bool) -> Any:
+        """Run the steps. ``fault`` [runs, 2] takes the row and column of a non-finite value."""
+        raise NotImplementedError
+
+    @property
+    def _is_linear(self) -> bool:
+        return True
+
+    def _linear(self) -> tuple[Tensor, Tensor]:
+        """Return the float64 weights [runs, features] and intercepts [runs]."""
+        raise NotImplementedError
+
+    def _predict(self, x: Tensor) -> Tensor:
+        weight, bias = self._linear()
+        return x @ weight.to(x.dtype).T + bias.to(x.dtype)
+
+    def _footprint(self, n_steps: int) -> Footprint:
+        return Footprint(sum(buffer.nbytes for buffer in self.buffers()) // self.n_runs)
+
+    def _step_seconds(self, block: Block) -> float:
+        """Return a rough bound on a step of one run, on one thread. Long calls are cut by it."""
+        return (30 + min(sum(self._footprint(0)) / 64, 50_000)) * 1e-9
+
+    # What a subclass uses.
+
+    @property
+    def _backend(self) -> str:
+        return self.backend
+
+    def _reading(self) -> Any:
+        return contextlib.nullcontext() if torch.compiler.is_compiling() else self._lock
+
+    def _check_state(self, state: dict[str, Tensor]) -> None:
+        super()._check_state(state)
+        saving.check_range(state, "examples_seen", 0)
+
+    def _one_row_block(self) -> Block:
+        x, y = self.seed.new_zeros(1, self.n_features).double(), self.seed.new_zeros(1)
+        return inputs.make_block(x, y, None, None, self.n_features, 1, self.device)[0]
+
+    def _checked_call(
+        self,
+        advance: Callable[..., Any],
+        x: Any,
+        y: Any,
+        order: Any,
+        stream: Any,
+        trace: bool,
+        progress: bool = False,
+    ) -> Any:
+        with self._lock, torch.autocast(self.device.type, enabled=False), self._own_mode():
+            x = inputs.in_order(x, self.feature_names)
+            block, n_rows = inputs.make_block(
+                x, y, order, stream, self.n_features, self.n_runs, self.device
+            )
+            self._check_block(block)
+            self.feature_names = self.feature_names or inputs.column_names(x)
+            fault = self.seed.new_full((self.n_runs, 2), -1)
+            traces = self._advance_in_pieces(advance, block, fault, trace, progress)
+        stopped = (fault[:, 0] >= 0).nonzero().flatten().tolist()
+        if stopped:
+            row, column = fault[stopped[0]].tolist()
+            data_set = f" of data set {row // n_rows}" if block.y.shape[1] > n_rows else ""
+            raise PaidValueError(
+                f"row {row % n_rows}, column {column}{data_set} is not finite. "
+                f"Run {stopped[0]} read it and stopped before that step "
+                f"({len(stopped)} of {self.n_runs} runs stopped at such a value)."
+            )
+        if not trace or len(traces) == 1:
+            return traces[0]
+        return type(traces[0])(*(torch.cat(parts, 1) for parts in zip(*traces, strict=True)))
+
+    def _advance_in_pieces(
+        self, advance: Callable[..., Any], block: Block, fault: Tensor, trace: bool, progress: bool
+    ) -> list[Any]:
+        """Ctrl-C acts between pieces, where every run has taken the same steps."""
+        traces: list[Any] = []
+        start, bar = 0, tqdm(total=block.n_steps, unit=" steps") if progress else None
+        with contextlib.nullcontext() if bar is None else bar:
+            while start < block.n_steps or not traces:
+                left = block.n_steps - start
+                size = min(self._piece_steps(block), left) if left > 1 else left
+                piece = block._replace(order=block.order[:, start : start + size].contiguous())
+                with Uninterrupted():
+                    self._state_changed()
+                    traces.append(advance(piece, fault, trace))
+                start += size
+                if bar is not None:
+                    bar.update(size)
+        return traces
+
+    def _piece_steps(self, block: Block) -> int:
+        """This follows from sizes and counts, never from a clock, so equal calls round alike."""
+        lanes = _CUDA_LANES if self.device.type == "cuda" else torch.get_num_threads()
+        if self._backend == "reference":
+            n_bytes = self.n_runs * sum(self._footprint(0))
+            seconds = _REFERENCE_STEP_SECONDS + n_bytes / _REFERENCE_BYTES_A_SECOND / lanes
+            return max(int(_PIECE_SECONDS / seconds), 1)
+        seconds = -(-self.n_runs // lanes) * self._step_seconds(block)
+        return max(int(_PIECE_SECONDS / seconds), self._least_piece)

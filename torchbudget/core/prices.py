@@ -1,0 +1,124 @@
+"""What reads cost: prices, panels and free columns, and limits that hold despite rounding."""
+
+import math
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchbudget.core import inputs
+from torchbudget.core.settings import Domain, SettingError
+
+MAX_PRICE = 1e100
+MONEY = Domain("must be an amount, 0 or more, or None.", lambda v: v >= 0, absent=math.inf)
+
+# Multiples of this add exactly in float64, up to the total below.
+_EXACT_UNIT = 2.0**-10
+_EXACT_TOTAL = 2.0**42
+# A bill over its budget by less than this share is the budget itself: 0.1 + 0.2 fits 0.3.
+_ROUNDING = 2.0**-44
+
+_FEE = Domain(f"a fee must be from 0 to {MAX_PRICE:g}.", lambda v: 0 <= v <= MAX_PRICE)
+
+
+class PriceList(NamedTuple):
+    """An example's bill: each column read, and once the fee of each panel that holds one of them.
+
+    Panels may overlap. A free column has price 0 and is in no panel.
+    """
+
+    prices: Tensor  # [features], float64
+    fees: Tensor  # [panels], float64
+    members: Tensor  # [panels, features], bool
+    is_free: Tensor  # [features], bool
+
+    def to(self, device: torch.device | str) -> "PriceList":
+        return PriceList(*(part.to(device) for part in self))
+
+    def among(self, columns: Tensor) -> "PriceList":
+        """Return the list for a table of these columns alone."""
+        return PriceList(
+            self.prices[columns], self.fees, self.members[:, columns], self.is_free[columns]
+        )
+
+    def is_flat(self) -> bool:
+        """Whether every paid read costs the same."""
+        return not self.fees.any() and len(self.prices[~self.is_free].unique()) < 2
+
+    def opened(self, bought: Tensor) -> Tensor:
+        """Return the panels [..., panels] whose fee is paid, for ``bought`` [..., features]."""
+        return bought.double() @ self.members.double().T > 0
+
+    def bill(self, bought: Tensor) -> Tensor:
+        """Return what these columns of one example cost together, [...]."""
+        return (bought * self.prices).sum(-1) + (self.opened(bought) * self.fees).sum(-1)
+
+    def next_prices(self, bought: Tensor) -> Tensor:
+        """Return what each column [..., features] would add to the bill, were it not yet bought."""
+        return self.prices + (~self.opened(bought) * self.fees) @ self.members.double()
+
+
+def price_list(
+    n_features: int, prices: Any = None, panels: Any = None, free: Any = None
+) -> PriceList:
+    """Check a user's ``prices``, ``panels`` and ``free``. The result is on the CPU."""
+    is_free = column_mask("free", () if free is None else free, n_features)
+    try:
+        pairs = [] if panels is None else [(columns, fee) for columns, fee in panels]
+    except (TypeError, ValueError):
+        reason = "must be a list of (columns, fee), such as [([4, 5], 2.1)]."
+        raise SettingError("panels", panels, reason) from None
+    members = is_free.new_zeros(len(pairs), n_features)
+    fees = is_free.new_zeros(len(pairs), dtype=torch.float64)
+    for panel, (columns, fee) in enumerate(pairs):
+        members[panel] = column_mask("panels", columns, n_features) & ~is_free
+        fees[panel] = _FEE.check("panels", fee.tolist() if hasattr(fee, "tolist") else fee)
+    prices = check_prices(prices, n_features).cpu().masked_fill(is_free, 0)
+    return PriceList(prices, fees, members, is_free)
+
+
+def within(bill: Tensor, budget: Tensor | float) -> Tensor:
+    """Whether each bill fits its budget. Report one that does as the lesser of the two."""
+    return bill <= budget * (1 + _ROUNDING)
+
+
+def check_prices(prices: Any, n_features: int) -> Tensor:
+    """Return one float64 price a column. With none given, each costs 1."""
+    if prices is None:
+        return torch.ones(n_features, dtype=torch.float64, device="cpu")
+    try:
+        checked = inputs.as_tensor(prices, "prices").detach().to(torch.float64, copy=True)
+    except ValueError:
+        raise SettingError("prices", prices, "must be a list of numbers, one a column.") from None
+    if checked.shape != (n_features,):
+        reason = f"must hold one price for each of the {n_features} columns."
+        raise SettingError("prices", prices, reason)
+    is_valid = (checked >= 0) & (checked <= MAX_PRICE)
+    if not is_valid.all():
+        column = int(is_valid.byte().argmin())
+        reason = f"each must be from 0 to {MAX_PRICE:g}, but column {column} has {checked[column]}."
+        raise SettingError("prices", prices, reason)
+    return checked
+
+
+def rounding_slack(prices: Tensor, limit: Tensor) -> Tensor:
+    """Return the share of each limit [runs] that one addition of a price may lose to rounding."""
+    is_exact = (prices % _EXACT_UNIT == 0).all() & (limit <= _EXACT_TOTAL)
+    return ~is_exact * torch.full_like(limit, 2 * torch.finfo(limit.dtype).eps)
+
+
+def column_mask(name: str, columns: Any, n_features: int) -> Tensor:
+    """Check a user's list of column numbers, and return it as [features] on the CPU."""
+    try:
+        numbers = [column.item() if hasattr(column, "item") else column for column in columns]
+    except (TypeError, ValueError, RuntimeError):
+        raise SettingError(name, columns, "must give its columns as a list of numbers.") from None
+    for column in numbers:
+        is_whole = isinstance(column, Integral) and not isinstance(column, bool)
+        if not (is_whole and 0 <= column < n_features):
+            reason = f"columns are numbered from 0 to {n_features - 1}, so {column!r} is not one."
+            raise SettingError(name, columns, reason)
+    mask = torch.zeros(n_features, dtype=torch.bool, device="cpu")
+    mask[numbers] = True
+    return mask

@@ -1,1 +1,0 @@
-"""Reading the user's own files, from cells to prepared rows."""

@@ -1,0 +1,1 @@
+"""The model that a pool has by default: least squares on features that the pool itself shapes."""
