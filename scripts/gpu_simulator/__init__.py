@@ -34,10 +34,12 @@ def simulated_cuda(
     memory: int = 40 * 2**30,
     capability: tuple[int, int] = (9, 0),
     self_check: bool = False,
+    reverses_ties: bool = False,
 ) -> Iterator[Counts]:
     """Give torch ``n_cards`` cards of ``memory`` bytes each, and yield what they count.
 
     The kernels are trusted as on a card that has been used before, unless ``self_check`` is set.
+    With ``reverses_ties``, ``topk`` and unstable sorts take equal values from the other end.
     """
     counts = Counts()
     cards = Cards(n_cards, memory, counts)
@@ -49,7 +51,7 @@ def simulated_cuda(
         stack.enter_context(mock.patch.multiple(gpu_trust, **trust))
         stack.enter_context(mock.patch.multiple(torch.cuda, **_driver(cards, capability)))
         stack.enter_context(_interpreted(cards) if interprets else _standing_in(cards))
-        stack.enter_context(Placement(cards))
+        stack.enter_context(Placement(cards, reverses_ties))
         yield counts
 
 

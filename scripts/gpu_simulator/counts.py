@@ -9,6 +9,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import torchbudget
+from scripts.gpu_simulator import orders
 
 _PACKAGE = f"{Path(torchbudget.__file__).parent}/"
 # These return a Python value, have a shape that follows the values, or check a status.
@@ -26,6 +27,7 @@ class Counts:
     operations: Counter[str]  # torch's, by name; views are free
     kernels: Counter[str]  # Triton launches, or calls of an engine where numba stands in
     waits: Counter[str]  # by the line of torchbudget that waited
+    unordered: Counter[str]  # sums whose rounding a card would leave to chance, by line
     product_flops: int  # in dense matrix products
     bytes_to_card: int
     bytes_to_host: int
@@ -36,19 +38,15 @@ class Counts:
 
     def clear(self) -> None:
         self.operations, self.kernels, self.waits = Counter(), Counter(), Counter()
+        self.unordered = Counter()
         self.product_flops = self.bytes_to_card = self.bytes_to_host = self.peak_bytes = 0
 
     def wait(self) -> None:
-        frame = sys._getframe()
-        while frame.f_back and not frame.f_code.co_filename.startswith(_PACKAGE):
-            frame = frame.f_back
-        path = frame.f_code.co_filename
-        ours = path.startswith(_PACKAGE)
-        self.waits[f"{path.removeprefix(_PACKAGE)}:{frame.f_lineno}" if ours else "caller"] += 1
+        self.waits[_line()] += 1
 
     def __str__(self) -> str:
         lines = []
-        for name in ("operations", "kernels", "waits"):
+        for name in ("operations", "kernels", "waits", "unordered"):
             counter = getattr(self, name)
             most = ", ".join(f"{key} {number:,}" for key, number in counter.most_common(6))
             lines.append(f"{counter.total():,} {name}: {most}")
@@ -56,12 +54,22 @@ class Counts:
         return "\n".join([*lines, f"{moved}; at most {self.peak_bytes:,} held"])
 
 
+def _line() -> str:
+    """Return the innermost line of torchbudget that is running."""
+    frame = sys._getframe()
+    while frame.f_back and not frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    path = frame.f_code.co_filename
+    ours = path.startswith(_PACKAGE)
+    return f"{path.removeprefix(_PACKAGE)}:{frame.f_lineno}" if ours else "caller"
+
+
 class Counting(TorchDispatchMode):
     """Counts the operators that one call on a card comes down to."""
 
-    def __init__(self, counts: Counts) -> None:
+    def __init__(self, counts: Counts, reverses_ties: bool) -> None:
         super().__init__()
-        self._counts = counts
+        self._counts, self._reverses_ties = counts, reverses_ties
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -69,7 +77,12 @@ class Counting(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, counts = op.overloadpacket.__name__, self._counts
-        result = op(*args, **kwargs or {})
+        if orders.sum_depends_on_order(name, args):
+            counts.unordered[_line()] += 1
+        if self._reverses_ties and orders.leaves_ties_open(op, args, kwargs or {}):
+            result = orders.with_ties_reversed(op, args, kwargs or {})
+        else:
+            result = op(*args, **kwargs or {})
         if name in _WAITS or (name == "repeat_interleave" and "output_size" not in (kwargs or {})):
             counts.wait()
         if name == "_linalg_eigh" and args[0].shape[-1] > _WIDEST_BATCHED_EIGH:

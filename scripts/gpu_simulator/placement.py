@@ -33,9 +33,10 @@ def _traced_as_on(home: int | None) -> Iterator[None]:
 class Placement(TorchFunctionMode):
     """Sees every call of torch. A place is the number of a card, or None for the host."""
 
-    def __init__(self, cards: Cards) -> None:
+    def __init__(self, cards: Cards, reverses_ties: bool) -> None:
         super().__init__()
-        self._cards, self._counts, self._counting = cards, cards.counts, Counting(cards.counts)
+        self._cards, self._counts = cards, cards.counts
+        self._counting = Counting(cards.counts, reverses_ties)
 
     def __torch_function__(self, call: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(call, "__name__", "").partition(".")[0], kwargs or {}
@@ -58,6 +59,8 @@ class Placement(TorchFunctionMode):
             return self._read(name, call, args, kwargs)
         if name in _FROM_DATA and not isinstance(args[0], Tensor):
             return self._make(name, call, args, {**kwargs, "device": "cpu"})
+        if name == "new_tensor" and not tensors_in(args[1:]):
+            self._counts.wait()  # the values are sent from the host
         if name == "copy_":
             self._transfer(args[1], places[1], places[0])
             return self._run(name, call, args, kwargs, places[0])

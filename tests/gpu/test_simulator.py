@@ -6,6 +6,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from scripts.gpu_simulator import simulated_cuda
+from torchbudget.engines.sums import add_at
 
 REFUSED = {
     "arithmetic": lambda on_card, on_host: on_card + on_host,
@@ -61,3 +62,26 @@ def test_it_counts_operations_waits_and_bytes():
         assert (counts.waits.total(), counts.bytes_to_host) == (4, 64)
         del gram
         assert torch.cuda.memory_allocated() == 128 < counts.peak_bytes
+
+
+def test_sums_that_a_card_leaves_to_chance_are_counted():
+    with simulated_cuda() as counts:
+        index = torch.tensor([0, 0, 0, 1], device="cuda")
+        terms = torch.tensor([0.1, 0.2, 0.3, 0.4], device="cuda")
+        terms.new_zeros(2).index_add_(0, index, torch.ones_like(terms))
+        terms.new_zeros(2).index_add_(0, index[1:], terms[1:])
+        in_order = add_at(terms.new_zeros(2, 2), index.expand(2, 4), terms.expand(2, 4))
+        assert not counts.unordered
+        by_chance = terms.new_zeros(2).scatter_add_(0, index, terms)
+        terms.new_zeros(2).index_add_(0, index, terms)
+        assert counts.unordered.total() == 2
+        assert in_order.tolist() == [by_chance.tolist()] * 2
+
+
+def test_ties_can_be_reversed():
+    values = torch.tensor([[1.0, 1.0, 0.0]])
+    with simulated_cuda(reverses_ties=True):
+        on_card = values.cuda()
+        assert on_card.topk(1).indices.item() == 1 - values.topk(1).indices.item()
+        assert on_card.argsort().tolist() == [[2, 1, 0]]
+        assert on_card.argsort(stable=True).tolist() == [[2, 0, 1]]

@@ -14,8 +14,9 @@ from scripts.gpu_simulator import simulated_cuda
 from tests.contract.cases import CASES, assert_close, outcome
 from tests.gpu.comparing import Band, rows
 from torchbudget.core.errors import UsageError
-from torchbudget.engines import gpu_trust
+from torchbudget.engines import gpu_trust, gradient
 from torchbudget.engines.engine import Engine
+from torchbudget.engines.gradient import gpu_trial as gradient_trial
 from torchbudget.engines.gradient import reference
 
 pytestmark = pytest.mark.filterwarnings("error:Triton cannot")
@@ -178,6 +179,46 @@ def test_an_interrupted_call_is_undone_and_the_kernel_stays_in_use(error):
             each.learn(*rows(10, 6))
         assert_close(learner.cpu().state_dict(), twin.state_dict())
     assert counts.kernels.total() == 3
+
+
+@pytest.mark.parametrize("n_calls_before", [0, 1], ids=["in the trial", "on real rows"])
+@pytest.mark.parametrize(
+    "words", ["Triton Error [CUDA]: out of memory", "CUDA error: CUBLAS_STATUS_ALLOC_FAILED"]
+)
+def test_a_full_card_is_no_fault_of_the_kernel(cache, words, n_calls_before):
+    outcomes = [None] * n_calls_before + [RuntimeError(words), *[None] * 3]
+    with new_process(mock.Mock(side_effect=outcomes)):
+        with pytest.raises(torch.OutOfMemoryError):
+            learn()
+        learn(backend="triton")
+    assert [path.read_text() for path in cache.iterdir()] == ["agreed"]
+
+
+def test_a_launch_that_fails_is_tried_again_by_the_next_process():
+    busy = mock.Mock(side_effect=RuntimeError("Triton Error [CUDA]: device busy or unavailable"))
+    with new_process(busy), pytest.warns(UserWarning, match="busy"):
+        learn()
+    with new_process():
+        learn(backend="triton")
+
+
+@pytest.mark.parametrize(
+    ("card", "backend", "is_plain"),
+    [
+        ({}, "auto", False),
+        ({}, "reference", True),
+        ({"capability": (6, 1)}, "auto", True),
+        ({"after_kernel": rounding_to_float32}, "auto", True),
+    ],
+)
+def test_an_engine_knows_its_path_before_the_first_call(card, backend, is_plain):
+    call = gradient_trial.Trial(6, 2, torch.float64, gradient.Variant(gradient.AER, 0))
+    with new_process(**card):
+        settings = tb.AER(6)._engine_arguments(None)[0]
+        *tensors, variant = call.arguments(settings, call.variant)
+        moved = [type(part)(*(item.cuda() for item in part)) for part in tensors]
+        device = moved[0].y.device
+        assert gradient.ENGINE.is_plain(backend, device, lambda: [*moved, variant]) == is_plain
 
 
 def test_ctrl_c_does_not_wait_for_the_slow_fallback(monkeypatch):

@@ -1,7 +1,7 @@
 """Route an engine's call to a backend, through a ``torch.library`` operator."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -54,6 +54,19 @@ class Engine:
 
         return host.bind(self._function(chosen), block, *parts)
 
+    def is_plain(
+        self, backend: str, device: torch.device, call: Callable[[], Sequence[Any]]
+    ) -> bool:
+        """Return whether a call would really run in plain torch, and not in a kernel.
+
+        ``call`` returns its Block and four tuples, and is used only on a card. There the kernel has
+        its trial now if need be, so the answer is the same before a first call as after it.
+        """
+        chosen = self.choose(backend, device)
+        if chosen == "triton" and device.type == "cuda":
+            return bool(gpu_trust.fault(self._on_card(call())))
+        return chosen == "reference"
+
     def choose(self, backend: str, device: torch.device) -> str:
         """Return the backend to try. An engine with no such kernel uses plain torch."""
         if backend == "auto":
@@ -89,17 +102,17 @@ class Engine:
 
             host.run_on_threads(self._function(chosen), *parts)
         elif chosen == "triton" and device.type == "cuda":
-            self._on_card(parts, insists=backend == "triton")
+            gpu_trust.advance(self._on_card(parts), insists=backend == "triton")
         else:
             self._function(chosen)(*parts)
 
-    def _on_card(self, parts: list[Any], insists: bool) -> None:
+    def _on_card(self, parts: Sequence[Any]) -> gpu_trust.Call:
         def kernel(*parts: Any) -> None:
             self._function("triton")(*parts)  # whose import may be what fails
 
         module = self.backends["triton"].partition(":")[0]
         trial = import_module(f"torchbudget.engines.{module}_trial").Trial.of(*parts)
-        gpu_trust.advance(kernel, self._function("reference"), trial, parts, insists)
+        return gpu_trust.Call(kernel, self._function("reference"), trial, parts)
 
 
 def _triton_interprets() -> bool:

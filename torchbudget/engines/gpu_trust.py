@@ -12,8 +12,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
-from subprocess import CalledProcessError
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -25,7 +24,7 @@ OLDEST_CARD = (8, 0)  # the least compute capability that Triton supports
 TOLERANCE = 1e-7  # far above the rounding of a tiny problem, and below that of float32
 
 _AGREED = "agreed"
-_NO_MEMORY = (torch.OutOfMemoryError, MemoryError)
+_OUT_OF_MEMORY = ("out of memory", "OUT_OF_MEMORY", "ALLOC_FAILED")
 _FAULTS: dict[tuple[torch.device, Any], str] = {}  # by card and trial; empty if the kernel works
 _WARNED: set[str] = set()
 _CHECKING = threading.Lock()
@@ -37,33 +36,47 @@ class KernelError(UsageError):
     """``backend="triton"`` was asked for, and a kernel cannot run on this card."""
 
 
-def advance(
-    kernel: Advance, reference: Advance, trial: Any, parts: Sequence[Any], insists: bool
-) -> None:
-    """Run the kernel if it works on this card. If not, raise or else warn and run the reference."""
-    block, _, state, record, _ = parts
-    key, cause = (block.y.device, trial), None
+class Call(NamedTuple):
+    kernel: Advance
+    reference: Advance
+    trial: Any
+    parts: Sequence[Any]  # what either function takes
+
+    @property
+    def device(self) -> torch.device:
+        return self.parts[0].y.device
+
+
+def fault(call: Call) -> str:
+    """Return why this call's kernel cannot run on its card, or nothing if it can."""
+    key = call.device, call.trial
     if key not in _FAULTS:
         with interruptible(), _CHECKING:
-            _FAULTS[key] = obstacle(key[0]) or _checked(kernel, reference, trial, parts)
-    if not _FAULTS[key]:
+            _FAULTS[key] = obstacle(call.device) or _checked(call)
+    return _FAULTS[key]
+
+
+def advance(call: Call, insists: bool) -> None:
+    """Run the kernel if it works on this card. If not, raise or else warn and run the reference."""
+    _, _, state, record, _ = call.parts
+    cause = None
+    if not fault(call):
         try:
             with _all_or_nothing([*state, *record]):
-                return kernel(*parts)
-        except _NO_MEMORY:
-            raise
+                return call.kernel(*call.parts)
         except Exception as error:
-            _FAULTS[key], cause = f"a kernel failed ({_summary(error)})", error
-    fault = f"Triton cannot be used on {torch.cuda.get_device_name(key[0])}: {_FAULTS[key]}."
+            _raise_if_out_of_memory(error)
+            _FAULTS[call.device, call.trial], cause = f"a kernel failed ({_summary(error)})", error
+    problem = f"Triton cannot be used on {torch.cuda.get_device_name(call.device)}: {fault(call)}."
     if insists:
-        raise KernelError(f"{fault} backend='auto' falls back to plain torch.") from cause
-    if fault not in _WARNED:
+        raise KernelError(f"{problem} backend='auto' falls back to plain torch.") from cause
+    if problem not in _WARNED:
         advice = "Falling back to plain torch, which is much slower; the CPU may be faster."
-        warn(f"{fault} {advice}")
-        _WARNED.add(fault)
-    # The caller cut its stream for a kernel's speed, so this may be too long to make Ctrl-C wait.
+        warn(f"{problem} {advice}")
+        _WARNED.add(problem)
+    # If the kernel has only now failed, the call was cut for its speed: too long for Ctrl-C.
     with _all_or_nothing([*state, *record]), interruptible():
-        reference(*parts)
+        call.reference(*call.parts)
 
 
 def obstacle(device: torch.device) -> str:
@@ -79,6 +92,7 @@ def obstacle(device: torch.device) -> str:
     except ImportError as error:
         return f"it cannot be imported ({_summary(error)})"
     except Exception as error:
+        _raise_if_out_of_memory(error)
         return f"it did not start, for which it needs a C compiler and Python.h ({_summary(error)})"
     return ""
 
@@ -87,10 +101,18 @@ def start_triton() -> None:
     import_module("triton").runtime.driver.active.get_current_target()
 
 
-def _checked(kernel: Advance, reference: Advance, trial: Any, parts: Sequence[Any]) -> str:
+def _raise_if_out_of_memory(error: Exception) -> None:
+    """A full card says nothing about a kernel. Triton and cuBLAS report it as a RuntimeError."""
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        raise error
+    if any(words in _summary(error) for words in _OUT_OF_MEMORY):
+        raise torch.OutOfMemoryError(str(error)) from error
+
+
+def _checked(call: Call) -> str:
     """Return the kernel's fault, if any, from an earlier process or else from a trial."""
-    block, settings, _, _, variant = parts
-    path = _answer_path(device := block.y.device, trial)
+    kernel, reference, trial, (_, settings, _, _, variant) = call
+    path = _answer_path(device := call.device, trial)
     try:
         answer = path.read_text(encoding="utf-8")
     except OSError:
@@ -102,12 +124,10 @@ def _checked(kernel: Advance, reference: Advance, trial: Any, parts: Sequence[An
         try:
             kernel(*found, variant)
             answer = _disagreement(found[2:], expected[2:4]) or _AGREED
-        except _NO_MEMORY:
-            raise
         except Exception as error:
-            answer = f"a kernel could not be compiled or launched ({_summary(error)})"
-            if isinstance(error, OSError | CalledProcessError):  # the host's fault, not the card's
-                return answer
+            _raise_if_out_of_memory(error)
+            # The host, the driver or another process may be to blame, so this is not written down.
+            return f"a kernel could not be compiled or launched ({_summary(error)})"
         with contextlib.suppress(OSError):  # with nowhere to write, every process checks
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(answer, encoding="utf-8")

@@ -17,6 +17,7 @@ from torchbudget.engines.gradient import (
     State,
     Variant,
 )
+from torchbudget.engines.sums import add_at
 
 
 def advance(
@@ -57,14 +58,14 @@ def advance(
         state.diverged.logical_or_(active & ~(moves.abs().sum(1) < LARGEST_STEP))
         active &= ~state.diverged
 
-        move = torch.zeros_like(weight).scatter_add_(1, columns, moves)
+        move = add_at(torch.zeros_like(weight), columns, moves)
         moved = _moved(state.iterate, move, step, settings, variant)
         state.iterate.copy_(moved.where(active[:, None], state.iterate))
         state.weight_sum.add_(_weight(moved, step, settings, variant).where(active[:, None], 0))
         state.examples_seen.add_(active)
         if variant.two_phase:
             counted = active[:, None] & (slot < half)
-            state.square_sum.scatter_add_(1, columns, values.square().where(counted, 0))
+            add_at(state.square_sum, columns, values.square().where(counted, 0))
             state.read_count.scatter_add_(1, columns, counted.double())
             _renew_moments(active, settings, state)
         if record.margin.shape[1]:

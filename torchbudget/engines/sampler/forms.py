@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchbudget.engines.sampler import Settings, State, Variant, stored
+from torchbudget.engines.sums import add_at
 
 
 class Look(NamedTuple):
@@ -45,7 +46,7 @@ def dual(x: Tensor, settings: Settings, state: State, variant: Variant) -> Look:
     owners = stored.owners(state.stored_length, columns.shape[1])
     squared = norm = x.square().sum(1)
     kernel = torch.zeros_like(state.stored_norm)
-    kernel.scatter_add_(1, owners, x.gather(1, columns) * state.stored_values)
+    add_at(kernel, owners, x.gather(1, columns) * state.stored_values)
     if variant.rbf:
         kernel = rbf(kernel, squared[:, None], state.stored_norm, settings.gamma[:, None])
         norm = squared * 0 + 1  # not finite where the row is not
@@ -61,7 +62,7 @@ def dual(x: Tensor, settings: Settings, state: State, variant: Variant) -> Look:
         _add_outer(state.factor, place.double(), new_row, storing)
         _add_outer(state.dual_weights, steps / reg[:, None], mix, storing)
         if not variant.rbf:
-            gain = x.scatter_add(1, columns, mix.gather(1, owners) * state.stored_values)
+            gain = add_at(x.clone(), columns, mix.gather(1, owners) * state.stored_values)
             _add_outer(state.weights, steps / reg[:, None], gain, storing)
         _append(x, squared, place, state)
 

@@ -40,7 +40,7 @@ class Trial(NamedTuple):
         cls, block: Block, settings: Settings, state: State, record: Record, variant: Variant
     ) -> "Trial":
         form = "primal" if state.inverse.numel() else "first_order"
-        form = "dual" if state.dual_weights.numel() else form
+        form = "dual" if state.dual_weights.shape[1] else form  # even before it has room for a row
         d, n_heads = block.x.shape[1], min(state.weights.shape[1], _MOST_HEADS)
         d = max(d, _NARROWEST) if d <= _WIDEST else _WIDEST + bool(d % _ALIGNMENT)
         rule = variant._replace(rule=0), RULES[variant.rule].program

@@ -9,9 +9,7 @@ from importlib import import_module
 import torch
 from torch import Tensor
 
-from torchbudget.core import memory
-
-_FREE_BYTES_A_CELL = 1024  # an estimate holds some thirty temporaries, in a quarter of what is free
+_CARD_BYTES_A_CELL = 2048  # an estimate holds some thirty temporaries, in an eighth of the card
 _NAME = "torchbudget::solve_moments"
 _SCHEMA = (
     "(str solver, Tensor[] moments, int[] options, Tensor examples_seen, "
@@ -20,10 +18,13 @@ _SCHEMA = (
 
 
 def cells_a_batch(device: torch.device) -> int:
-    """Return the size for a batch's temporaries: a CPU's cache, or enough to keep a card busy."""
-    if device.type == "cpu":
+    """Return the size for a batch's temporaries: a CPU's cache, or enough to keep a card busy.
+
+    The order of sums follows it, so it never depends on how much memory happens to be free.
+    """
+    if device.type != "cuda":
         return 2**17
-    return min(2**23, memory.free_bytes(device) // _FREE_BYTES_A_CELL)
+    return min(2**23, torch.cuda.get_device_properties(device).total_memory // _CARD_BYTES_A_CELL)
 
 
 def _solve_if_stale(
