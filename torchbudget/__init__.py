@@ -13,8 +13,10 @@ if TYPE_CHECKING:
     from torchbudget.core.learner import Learner as Learner
     from torchbudget.core.settings import grid as grid
     from torchbudget.labels import *  # noqa: F403
-    from torchbudget.pool import PoolSampler as PoolSampler
+    from torchbudget.pool import *  # noqa: F403
     from torchbudget.prediction import *  # noqa: F403
+    from torchbudget.registry.files import load as load
+    from torchbudget.registry.files import save as save
 
 __version__ = "0.2.0"
 
@@ -29,6 +31,7 @@ _HOMES = {
     "model": "load_model",
     "pool": "PoolSampler PoolStrategy",
     "prediction": "Acquirer BestSubset EarlyExit ReadPolicy",
+    "registry.files": "load save",
     "report": "write_report",
     "core.settings": "grid",
     "sweep": "load_run run_sweep",

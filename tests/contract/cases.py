@@ -11,7 +11,7 @@ from torchbudget.checking.subject import assert_close as assert_close
 from torchbudget.checking.subject import assert_identical as assert_identical
 from torchbudget.checking.subject import outcome as outcome
 from torchbudget.core.description import describe
-from torchbudget.core.registry import learner_classes
+from torchbudget.registry import learner_classes
 
 DEVICE = os.environ.get("TORCHBUDGET_TEST_DEVICE", "cpu")
 BACKENDS = os.environ.get("TORCHBUDGET_TEST_BACKENDS", "reference,cpu").split(",")

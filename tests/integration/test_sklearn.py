@@ -15,7 +15,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import torchbudget as tb
 from torchbudget.core.description import describe
-from torchbudget.core.registry import learner_classes
+from torchbudget.registry import learner_classes
 from torchbudget.sklearn import (
     AttributeBudgetClassifier,
     AttributeBudgetRegressor,

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 import torchbudget as tb
 from torchbudget.attributes.base import AttributeBuyer
-from torchbudget.core.registry import learner_classes
+from torchbudget.registry import learner_classes
 
 D = 6
 LINEAR = {name: partial(cls, D) for name, cls in learner_classes().items()} | {

@@ -5,7 +5,7 @@ from torch.nn.functional import normalize
 
 import torchbudget as tb
 from torchbudget.core.description import describe
-from torchbudget.core.registry import learner_classes
+from torchbudget.registry import learner_classes
 
 STEERABLE = [
     cls

@@ -17,8 +17,8 @@ import torchbudget as tb
 from torchbudget.checking.subject import assert_close, assert_identical, outcome
 from torchbudget.core.description import describe
 from torchbudget.core.guard import Uninterrupted, interruptible
-from torchbudget.core.registry import learner_classes
 from torchbudget.engines import host
+from torchbudget.registry import learner_classes
 from torchbudget.sklearn import AttributeBudgetRegressor, SelectiveSamplingClassifier
 
 

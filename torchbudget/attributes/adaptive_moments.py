@@ -11,6 +11,7 @@ from torchbudget.attributes import overlap
 from torchbudget.attributes.base import AttributeOptions, AttributeTrace
 from torchbudget.attributes.purchases import Panels
 from torchbudget.core import inputs, saving
+from torchbudget.core.classes import Coding
 from torchbudget.core.settings import Domain, PerRun
 from torchbudget.engines.block import Block
 from torchbudget.engines.moments import adding, parts, planning, reference
@@ -43,6 +44,8 @@ class AdaptiveMoments(overlap.OverlappingLearner, version=2):
         free: Columns that are always read, and count neither as reads nor as cost.
         empty: For a paid NaN, "raise" stops before that example; "skip" charges it and goes on.
     """
+
+    scales_itself = True
 
     _solver = "adaptive:solve"
     _solver_reads: tuple[str, ...] = Sums._fields[1:]
@@ -111,7 +114,7 @@ class AdaptiveMoments(overlap.OverlappingLearner, version=2):
 
     def _add_heads(self, n_classes: int) -> None:
         """Become a classifier, as OneVsRest asks of a learner that has learnt nothing."""
-        self._options["n_classes"] = n_classes
+        self._options["n_classes"], self._coding = n_classes, Coding.numbered(n_classes)
         self._add_pairs(TRACKED_FOR_CLASSES)
         self._add_state("class_counts", n_classes)
         self._add_state("class_column_sums", self.n_features, n_classes, 2)

@@ -41,6 +41,8 @@ class AttributeBuyer(Learner):
             that it cannot pay for in full.
     """
 
+    scales_itself: ClassVar[bool] = False  # its results depend on no column's offset or unit
+
     _family = "attributes"
     _domains = {"max_attributes": CAP}
     _budgets: ClassVar[tuple[str, ...]] = ("k", "max_attributes")

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:  # a sweep's directory is read without torch
     from torch import Tensor
 
-    from torchbudget.core.learner import Family, Footprint, Learner
+    from torchbudget.core.learner import Footprint, Learner
+    from torchbudget.core.runs import Family, Runs
     from torchbudget.core.settings import Domain
 
 
@@ -43,7 +44,7 @@ class Description(NamedTuple):
         return [name for name, parameter in self.parameters.items() if parameter.role is role]
 
 
-def describe(cls: type[Learner]) -> Description:
+def describe(cls: type[Runs]) -> Description:
     roles = {
         **dict.fromkeys(cls._own_defaults() if cls._family == "labels" else (), Role.SPENDING_RULE),
         **dict.fromkeys(cls._declared("_spending_rules"), Role.SPENDING_RULE),
@@ -60,7 +61,7 @@ def describe(cls: type[Learner]) -> Description:
     return Description(name, cls._family, cls._algorithm_version, parameters)
 
 
-def movable(cls: type[Learner]) -> list[str]:
+def movable(cls: type[Runs]) -> list[str]:
     """Return the parameters that ``set_budget`` takes."""
     return cls._movable()
 
@@ -76,7 +77,7 @@ def coefficients(learner: Learner) -> tuple[Tensor, Tensor] | None:
         return learner._linear() if learner._is_linear else None
 
 
-def _defaults(cls: type[Learner]) -> dict[str, Any]:
+def _defaults(cls: type[Runs]) -> dict[str, Any]:
     defaults: dict[str, Any] = dict(cls._own_defaults())
     for base in cls.__mro__:
         if "__init__" in vars(base) and hasattr(base, "_family"):

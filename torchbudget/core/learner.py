@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar, NamedTuple, TypedDict
+from typing import Any, ClassVar, NamedTuple, Self, TypedDict
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
 from torchbudget.core import inputs, saving
+from torchbudget.core.description import describe
 from torchbudget.core.errors import UsageError
 from torchbudget.core.guard import Uninterrupted
 from torchbudget.core.runs import Family as Family
@@ -191,6 +192,14 @@ class Learner(Runs):
     def _check_state(self, state: dict[str, Tensor]) -> None:
         super()._check_state(state)
         saving.check_range(state, "examples_seen", 0)
+
+    @classmethod
+    def _blank(cls, saved: saving.Saved) -> Self:
+        identity, state = saved.identity, saved.state
+        taken = describe(cls).parameters
+        options = {name: value for name, value in identity.options.items() if name in taken}
+        options |= {"dtype": saved.dtype, "device": saved.device, "backend": saved.backend}
+        return cls(identity.n_features, **cls._settings_in(state), **options)
 
     def _one_row_block(self) -> Block:
         x, y = self.seed.new_zeros(1, self.n_features).double(), self.seed.new_zeros(1)

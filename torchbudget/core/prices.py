@@ -1,9 +1,12 @@
 """What reads cost: prices, panels and free columns, and limits that hold despite rounding."""
 
 import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,6 +22,7 @@ _EXACT_TOTAL = 2.0**42
 # A bill over its budget by less than this share is the budget itself: 0.1 + 0.2 fits 0.3.
 _ROUNDING = 2.0**-44
 
+_NO_NAMES = "These rows have no column names: give a DataFrame, or number the columns."
 _FEE = Domain(f"a fee must be from 0 to {MAX_PRICE:g}.", lambda v: 0 <= v <= MAX_PRICE)
 
 
@@ -60,21 +64,26 @@ class PriceList(NamedTuple):
 
 
 def price_list(
-    n_features: int, prices: Any = None, panels: Any = None, free: Any = None
+    n_features: int,
+    prices: Any = None,
+    panels: Any = None,
+    free: Any = None,
+    names: Sequence[Any] | None = None,
 ) -> PriceList:
-    """Check a user's ``prices``, ``panels`` and ``free``. The result is on the CPU."""
-    is_free = column_mask("free", () if free is None else free, n_features)
-    try:
-        pairs = [] if panels is None else [(columns, fee) for columns, fee in panels]
-    except (TypeError, ValueError):
-        reason = "must be a list of (columns, fee), such as [([4, 5], 2.1)]."
-        raise SettingError("panels", panels, reason) from None
+    """Check a user's ``prices``, ``panels`` and ``free``. The result is on the CPU.
+
+    With the columns' ``names``, each may give columns by name, and a dict or a Series of prices
+    is matched by them. It may leave out the free columns.
+    """
+    is_free = column_mask("free", () if free is None else free, n_features, names)
+    pairs = panel_pairs(panels)
     members = is_free.new_zeros(len(pairs), n_features)
     fees = is_free.new_zeros(len(pairs), dtype=torch.float64)
     for panel, (columns, fee) in enumerate(pairs):
-        members[panel] = column_mask("panels", columns, n_features) & ~is_free
+        members[panel] = column_mask("panels", columns, n_features, names) & ~is_free
         fees[panel] = _FEE.check("panels", fee.tolist() if hasattr(fee, "tolist") else fee)
-    prices = check_prices(prices, n_features).cpu().masked_fill(is_free, 0)
+    prices = _in_column_order(prices, names, is_free)
+    prices = _checked_prices(prices, n_features, names).cpu().masked_fill(is_free, 0)
     return PriceList(prices, fees, members, is_free)
 
 
@@ -83,7 +92,41 @@ def within(bill: Tensor, budget: Tensor | float) -> Tensor:
     return bill <= budget * (1 + _ROUNDING)
 
 
-def check_prices(prices: Any, n_features: int) -> Tensor:
+def panel_pairs(panels: Any) -> list[tuple[Any, Any]]:
+    """Return (columns, fee) for each panel. A dict's keys are the panels' own names."""
+    listed = panels.values() if isinstance(panels, Mapping) else panels
+    try:
+        return [] if panels is None else [(columns, fee) for columns, fee in listed]
+    except (TypeError, ValueError):
+        reason = "must be a list of (columns, fee), such as [([4, 5], 2.1)]."
+        raise SettingError("panels", panels, reason) from None
+
+
+def _in_column_order(prices: Any, names: Sequence[Any] | None, is_free: Tensor) -> Any:
+    """Return a dict or a Series as a list. A Series goes by position only if no name can match."""
+    if not hasattr(prices, "keys"):
+        return prices
+    keys, numbers = list(prices.keys()), range(len(is_free))
+    has_names = any(isinstance(key, str) for key in keys)
+    if names is None or not (has_names or set(keys) == set(names)):
+        if not isinstance(prices, Mapping) and (has_names or set(keys) != set(numbers)):
+            return prices
+        if has_names:
+            raise SettingError("prices", prices, _NO_NAMES)
+        names = numbers
+    given, known = dict(prices.items()), set(names)
+    paid = [name for name, free in zip(names, is_free.tolist(), strict=True) if not free]
+    faults = {
+        "has no price for": [name for name in paid if name not in given],
+        "has no column for": [key for key in keys if key not in known],
+        "repeats": [key for key, count in Counter(keys).items() if count > 1],
+    }
+    if said := [f"{fault} {which[:5]}" for fault, which in faults.items() if which]:
+        raise SettingError("prices", given, f"it {' and '.join(said)}.")
+    return [given.get(name, 0.0) for name in names]
+
+
+def _checked_prices(prices: Any, n_features: int, names: Sequence[Any] | None) -> Tensor:
     """Return one float64 price a column. With none given, each costs 1."""
     if prices is None:
         return torch.ones(n_features, dtype=torch.float64, device="cpu")
@@ -97,7 +140,8 @@ def check_prices(prices: Any, n_features: int) -> Tensor:
     is_valid = (checked >= 0) & (checked <= MAX_PRICE)
     if not is_valid.all():
         column = int(is_valid.byte().argmin())
-        reason = f"each must be from 0 to {MAX_PRICE:g}, but column {column} has {checked[column]}."
+        which = f"column {column if names is None else names[column]!r} has {checked[column]}"
+        reason = f"each must be from 0 to {MAX_PRICE:g}, but {which}."
         raise SettingError("prices", prices, reason)
     return checked
 
@@ -108,17 +152,37 @@ def rounding_slack(prices: Tensor, limit: Tensor) -> Tensor:
     return ~is_exact * torch.full_like(limit, 2 * torch.finfo(limit.dtype).eps)
 
 
-def column_mask(name: str, columns: Any, n_features: int) -> Tensor:
-    """Check a user's list of column numbers, and return it as [features] on the CPU."""
-    try:
-        numbers = [column.item() if hasattr(column, "item") else column for column in columns]
-    except (TypeError, ValueError, RuntimeError):
-        raise SettingError(name, columns, "must give its columns as a list of numbers.") from None
-    for column in numbers:
+def column_mask(
+    name: str, columns: Any, n_features: int, names: Sequence[Any] | None = None
+) -> Tensor:
+    """Check a user's columns, by number or by name, and return them as [features] on the CPU."""
+    places, numbers = {column: place for place, column in enumerate(names or ())}, []
+    for column in column_list(name, columns):
+        if isinstance(column, str):
+            if column not in places:
+                reason = f"{column!r} is not one of the columns."
+                raise SettingError(name, columns, reason + f" {_NO_NAMES}" * (names is None))
+            column = places[column]
         is_whole = isinstance(column, Integral) and not isinstance(column, bool)
         if not (is_whole and 0 <= column < n_features):
             reason = f"columns are numbered from 0 to {n_features - 1}, so {column!r} is not one."
             raise SettingError(name, columns, reason)
+        numbers.append(column)
     mask = torch.zeros(n_features, dtype=torch.bool, device="cpu")
     mask[numbers] = True
     return mask
+
+
+def column_list(name: str, columns: Any) -> list[Any]:
+    """Return the columns in a list, in one name, or that are true in a dict or a Series."""
+    try:
+        if hasattr(columns, "keys") and not hasattr(columns, "columns"):
+            flags = dict(columns.items())
+            is_mask = all(isinstance(flag, bool | np.bool_) for flag in flags.values())
+            if is_mask or isinstance(columns, Mapping):
+                columns = [column for column, flag in flags.items() if flag]
+        columns = [columns] if isinstance(columns, str) else columns
+        return [column.item() if hasattr(column, "item") else column for column in columns]
+    except (TypeError, ValueError, RuntimeError):
+        reason = "must give its columns as a list of numbers or names."
+        raise SettingError(name, columns, reason) from None

@@ -10,14 +10,16 @@ import torch
 from torch import Tensor
 
 from torchbudget.core import memory, saving
+from torchbudget.core.classes import Coding, Label
+from torchbudget.core.devices import Device
+from torchbudget.core.errors import UsageError
 from torchbudget.core.guard import Uninterrupted
 from torchbudget.core.settings import SEED, Domain, PerRun, SettingError, broadcast, taking_grids
 from torchbudget.core.whole import WholeModule
 
 MAX_FEATURES = 2**27
 
-Family: TypeAlias = Literal["attributes", "labels"]  # what a learner pays for
-BUILT_IN: list[Any] = []
+Family: TypeAlias = Literal["attributes", "labels", "prediction"]  # what it pays for
 
 
 class Runs(WholeModule):
@@ -38,13 +40,12 @@ class Runs(WholeModule):
     feature_names: list[str] | None  # those of the first DataFrame learnt from
     seed: Tensor
     _options: dict[str, Any]  # the shared options, which a state must match
+    _coding: Coding | None = None  # None where the target is a quantity
 
     def __init_subclass__(cls, version: int | None = None) -> None:
-        """A class of this package that states a ``version`` is one that specs can name."""
+        """``version`` rises when a release changes what the class computes."""
         if version is not None:
             cls._algorithm_version = version
-            if cls.__module__.startswith("torchbudget."):
-                BUILT_IN.append(cls)
         if "__init__" in vars(cls):
             cls.__init__ = taking_grids(cls.__init__)  # type: ignore[method-assign]
 
@@ -53,7 +54,7 @@ class Runs(WholeModule):
         n_features: int,
         settings: dict[str, PerRun],
         dtype: torch.dtype,
-        device: torch.device | str | None,
+        device: Device,
     ) -> None:
         if not isinstance(n_features, Integral) or not 1 <= n_features <= MAX_FEATURES:
             reason = f"must be a whole number from 1 to {MAX_FEATURES:,}."
@@ -68,6 +69,28 @@ class Runs(WholeModule):
     @property
     def n_runs(self) -> int:
         return self.seed.shape[0]
+
+    @property
+    def classes(self) -> list[Label] | None:
+        """The classes as they were given, in the order of ``predict_proba``; None for values."""
+        return None if self._coding is None else list(self._coding.classes)
+
+    def predict(self, x: Any) -> Any:
+        """Return classes as they were given, or else values, [rows, runs]. Text comes in NumPy."""
+        if self._coding is None:
+            return self(x)
+        return self._coding.decode(self._decide(x))
+
+    def predict_proba(self, x: Any) -> Tensor:
+        """Return probabilities, [rows, runs, classes], in the order of ``classes``."""
+        raise self._no_classes()
+
+    @classmethod
+    def rebuilt(cls, saved: saving.Saved) -> Self:
+        """Return what was saved. This is ``torchbudget.load``'s way in."""
+        thing = cls._blank(saved)
+        thing.load_state_dict(saved.state)
+        return thing
 
     def set_budget(self, **budgets: PerRun) -> None:
         """Change caps or rates, such as ``max_labels=40``, from now on. None lifts a cap.
@@ -113,13 +136,35 @@ class Runs(WholeModule):
         else:  # a kernel would run past its end
             raise SettingError(name, value, f"must be a {old.dtype} tensor {list(old.shape)}.")
 
+    @classmethod
+    def _blank(cls, saved: saving.Saved) -> Self:
+        """Return an instance that can take this state."""
+        raise NotImplementedError
+
+    @classmethod
+    def _settings_in(cls, state: dict[str, Tensor]) -> dict[str, Any]:
+        """Return a state's per-run parameters, as the constructor takes them."""
+        domains = cls._all_domains()
+        return {name: domains[name].as_given(state[name]) for name in domains if name in state}
+
+    def _decide(self, x: Any) -> Tensor:
+        """Return the place in ``classes`` of each prediction, [rows, runs]."""
+        return self.predict_proba(x).argmax(-1)
+
+    def _no_classes(self) -> UsageError:
+        return UsageError(f"this {type(self).__name__} predicts a quantity, and has no classes.")
+
+    def _earlier_coding(self, state: dict[str, Tensor]) -> Coding | None:
+        """Return the coding of a state from before format 3, which does not say it."""
+        return self._coding and Coding.numbered(len(self._coding.classes))
+
     def _select_buffers(self, buffers: dict[str, Tensor], runs: Tensor) -> dict[str, Tensor]:
         common = self._declared("_common")
         return {name: value[runs] for name, value in buffers.items() if name not in common}
 
     def _identity(self) -> saving.Identity:
         about = self._algorithm_version, self.n_features, self._options, self.feature_names
-        return saving.Identity(type(self).__name__, *about)
+        return saving.Identity(type(self).__name__, *about, self._coding)
 
     def _check_state(self, state: dict[str, Tensor]) -> None:
         for name, domain in self._all_domains().items():
@@ -131,6 +176,7 @@ class Runs(WholeModule):
 
     def _loaded(self, state: dict[str, Tensor], identity: saving.Identity) -> None:
         self._options, self.feature_names = self._options | identity.options, identity.feature_names
+        self._coding = identity.coding if identity.format >= 3 else self._earlier_coding(state)
 
     @classmethod
     def _all_domains(cls) -> dict[str, Domain]:

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torchbudget.core.classes import MAX_CLASSES, Coding
 from torchbudget.core.errors import UsageError
 
-STATE_FORMAT = 2
+STATE_FORMAT = 3
 
 
 class StateError(UsageError, RuntimeError):
@@ -23,19 +24,47 @@ _UNCHANGED = " Nothing was loaded."
 
 
 class Identity(NamedTuple):
-    """Format 2 stores this as JSON, in the bytes of the tensor ``learner``."""
+    """A state holds this as JSON, in the bytes of the tensor ``learner``."""
 
     name: str
     version: int
     n_features: int
     options: dict[str, Any]  # those that all runs share; None stands for the state's own
     feature_names: list[str] | None
+    coding: Coding | None = None  # from format 3; None where the target is a quantity
+    format: int = STATE_FORMAT  # stored apart, as ``format_version``
+
+
+class Saved(NamedTuple):
+    """What ``torchbudget.load`` has to build from."""
+
+    identity: Identity
+    state: dict[str, Tensor]
+    x: Any  # a pool's rows
+    using: list[Any]
+    dtype: torch.dtype | None
+    backend: str
+    device: torch.device | None  # as the caller gave it
+
+    def own(self, name: str) -> Any:
+        """Return the user's class or function that the state calls by this name."""
+        for thing in self.using:
+            if name_of(thing) == name:
+                return thing
+        raise StateError(f"it needs your own {name!s:.80}. Pass it in: using=[{name!s:.80}].")
+
+
+def name_of(thing: Any) -> str:
+    """Return what a state calls a user's class or function."""
+    thing = getattr(thing, "func", thing)  # of a functools.partial
+    return getattr(thing, "__name__", type(thing).__name__)
 
 
 def header(identity: Identity) -> dict[str, Tensor]:
-    text = bytearray(json.dumps(identity._asdict()).encode())
+    fields = identity._asdict()
+    version, text = fields.pop("format"), bytearray(json.dumps(fields).encode())
     return {
-        "format_version": torch.tensor(STATE_FORMAT, device="cpu"),
+        "format_version": torch.tensor(version, device="cpu"),
         "learner": torch.frombuffer(text, dtype=torch.uint8).clone(),
     }
 
@@ -45,19 +74,55 @@ def take_identity(state: dict[str, Any], own: Identity) -> Identity:
     for name, value in state.items():
         if not isinstance(value, Tensor) or value.layout != torch.strided or value.is_meta:
             raise StateError(f"{name} must be a dense tensor that holds values.")
-    if (version := int(state.pop("format_version", 1))) > STATE_FORMAT:
+    if _format_of(state) == 1 and "learner" not in state:  # so only shapes can be checked
+        saved = own._replace(version=1, feature_names=None, coding=None, format=1)
+    else:
+        saved = read_identity(state)
+        _check_same(saved, own)
+    for name in ("format_version", "learner"):
+        state.pop(name, None)
+    return saved
+
+
+def read_identity(state: Mapping[str, Tensor]) -> Identity:
+    version = _format_of(state)
+    try:
+        saved = Identity(**json.loads(bytes(state["learner"].tolist())), format=version)
+        if saved.coding is not None:
+            saved = saved._replace(coding=Coding(tuple(saved.coding[0]), bool(saved.coding[1])))
+        if _is_sound(saved):
+            return saved
+    except (KeyError, IndexError, TypeError, ValueError, RecursionError):
+        pass
+    raise StateError("this state's `learner` entry is missing or damaged.")
+
+
+def _format_of(state: Mapping[str, Tensor]) -> int:
+    versions = state["format_version"].flatten().tolist() if "format_version" in state else [1]
+    if len(versions) != 1 or not versions[0] >= 1:
+        raise StateError("this state's `format_version` entry is damaged.")
+    if versions[0] > STATE_FORMAT:
         raise StateError(
-            f"this state has format {version}, from a newer torchbudget; "
+            f"this state has format {versions[0]}, from a newer torchbudget; "
             f"this release reads formats up to {STATE_FORMAT}. Upgrade torchbudget."
         )
-    if version == 1 and "learner" not in state:  # it names nothing, so only shapes can be checked
-        return own._replace(version=1, feature_names=None)
-    try:
-        saved = Identity(**json.loads(bytes(state.pop("learner").tolist())))
-    except (KeyError, TypeError, ValueError) as error:
-        raise StateError("this state's `learner` entry is missing or damaged.") from error
-    _check_same(saved, own)
-    return saved
+    return int(versions[0])
+
+
+def _is_sound(saved: Identity) -> bool:
+    if not all(map(isinstance, saved, (str, int, int, dict))):
+        return False
+    names, n_classes = saved.feature_names, saved.options.get("n_classes")
+    if names is not None and [type(name) for name in names] != [str] * len(names):
+        return False
+    if names is not None and len(names) != saved.n_features:
+        return False
+    if saved.coding is None:
+        return True
+    classes = saved.coding.classes
+    kinds = set(map(type, classes))
+    is_plain = kinds == {str} or kinds <= {bool, int, float}
+    return is_plain and 0 < len(set(classes)) == (n_classes or len(classes)) <= MAX_CLASSES
 
 
 def _check_same(saved: Identity, own: Identity) -> None:

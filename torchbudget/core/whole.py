@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from torchbudget.core import saving
+from torchbudget.core import devices, saving
 from torchbudget.core.guard import Uninterrupted
 
 
@@ -26,10 +26,11 @@ class WholeModule(nn.Module):
     _prepared: dict[Any, Any]  # views of the buffers and the like; read it through `_views`
     _is_strict = True
 
-    def __init__(self, dtype: torch.dtype, device: torch.device | str | None) -> None:
+    def __init__(self, dtype: torch.dtype, device: devices.Device) -> None:
         super().__init__()
         self.__dict__.update(_transient())
-        self.register_buffer("_like", torch.empty(0, dtype=dtype, device=device), persistent=False)
+        like = torch.empty(0, dtype=dtype, device=devices.device_for(device))
+        self.register_buffer("_like", like, persistent=False)
 
     @property
     def device(self) -> torch.device:
@@ -38,6 +39,12 @@ class WholeModule(nn.Module):
     @property
     def dtype(self) -> torch.dtype:
         return self._like.dtype
+
+    def to(self, *given: Any, **named: Any) -> Self:
+        for place in (*given, *named.values()):
+            if isinstance(place, str | torch.device):
+                devices.refuse_unusable(place)
+        return super().to(*given, **named)
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
@@ -73,6 +80,9 @@ class WholeModule(nn.Module):
     def _state_changed(self) -> None:
         """Drop whatever was derived from the state."""
 
+    def _moved(self) -> None:
+        """Bring to ``device``, or drop, every tensor held outside the buffers and ``_prepared``."""
+
     # What a subclass uses.
 
     def _own_mode(self) -> torch.inference_mode:
@@ -93,11 +103,13 @@ class WholeModule(nn.Module):
         with self._lock, Uninterrupted():
             # `.float()` and `.half()` set the type of predictions, and must not round the state.
             like, moved = fn(self._like), {}
+            devices.refuse_unusable(like.device)
             for name, buffer in self.named_buffers(recurse=False, remove_duplicate=False):
                 keeps_type = fn(buffer.new_empty(0)).dtype == buffer.dtype
                 moved[name] = fn(buffer) if keeps_type else buffer.to(like.device)
             self._buffers.update(moved, _like=like)  # only now, lest a full device take half
             self._prepared.clear()
+            self._moved()
         return self
 
     def _attributes(self) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchbudget.core import calibration
+from torchbudget.core.classes import SIGNS, Coding
 from torchbudget.core.errors import warn
 from torchbudget.core.learner import Learner, LearnerOptions
 from torchbudget.core.saving import check_range
@@ -151,6 +152,9 @@ class Sampler(Learner):
                 slope = slope * _AWAY_FROM_BORDERS
             return calibration.probabilities(margins, slope, self.class_counts.sum(1))
 
+    def _earlier_coding(self, state: dict[str, Tensor]) -> Coding:
+        return Coding.numbered(self._n_heads) if self._n_heads > 1 else SIGNS
+
     def _first_calibration(self) -> Tensor:
         first = self.shrink.new_tensor([engine.FIRST_SLOPE, engine.LEAST_INFORMATION, 0])
         return first.expand(self.n_runs, 3)
@@ -169,6 +173,7 @@ class Sampler(Learner):
     def _add_heads(self, n_heads: int) -> None:
         """Make the state that depends on the number of classes."""
         n_classes = self._options["n_classes"] = max(n_heads, 2)
+        self._coding = Coding.numbered(n_heads) if n_heads > 1 else SIGNS
         self._add_state("confusion", n_classes, n_classes, dtype=torch.int64)
         self._add_state("class_counts", n_classes, dtype=torch.int64)
         self._add_state("weights", n_heads, 0 if self._variant.rbf else self.n_features)

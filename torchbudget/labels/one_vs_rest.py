@@ -7,15 +7,14 @@ from typing import Any, Self
 
 from torch import Tensor, nn
 
+from torchbudget.core.classes import MAX_CLASSES
 from torchbudget.core.learner import Learner
 from torchbudget.core.saving import check_keys
 from torchbudget.core.settings import SettingError
 
-MAX_CLASSES = 4096
-
 _SHARED = frozenset(
     {"learn", "learn_from", "teach", "ask", "tell", "forget", "pending", "to_linear", "status"}
-    | {"predict_proba", "set_budget", "feature_names"}
+    | {"predict", "predict_proba", "classes", "set_budget", "feature_names"}
     | {"n_features", "n_runs", "device", "dtype", "seed", "weight", "bias"}
     | {"examples_seen", "labels_queried", "examples_stored"}
     | {"attributes_read", "cost", "prices", "learn_by_fetching"}
@@ -52,6 +51,14 @@ class OneVsRest(nn.Module):
         self.n_classes = int(n_classes)
         self.sampler = copy.deepcopy(sampler)
         self.sampler._add_heads(self.n_classes)
+
+    @classmethod
+    def around(cls, sampler: Learner) -> Self:
+        """Return the module for a learner that has its classes already, as a loaded one does."""
+        model = cls.__new__(cls)
+        nn.Module.__init__(model)
+        model.n_classes, model.sampler = len(sampler.classes or ()), sampler
+        return model
 
     def forward(self, x: Any) -> Tensor:
         """Return the margins, [rows, runs, classes]."""

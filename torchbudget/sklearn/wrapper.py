@@ -13,8 +13,9 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 
 from torchbudget.core.description import describe, movable
-from torchbudget.core.learner import Family, Learner
-from torchbudget.core.registry import learner_classes
+from torchbudget.core.learner import Learner
+from torchbudget.core.runs import Family
+from torchbudget.registry import learner_classes
 from torchbudget.user_code import finding
 
 FLOATS = [np.float64, np.float32]
