@@ -23,6 +23,11 @@ def free_bytes(device: torch.device) -> int:
     return int(min(psutil.virtual_memory().available, cgroups.free_bytes()))
 
 
+def ceiling() -> int | None:
+    """Return the limit that ``at_most`` has set, if any."""
+    return _CEILING.get()
+
+
 def require(n_bytes: int, device: torch.device, what: str) -> None:
     """Raise MemoryError, with the size, if ``what`` exceeds the ceiling or the free memory."""
     limit = _CEILING.get()

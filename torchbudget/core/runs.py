@@ -34,6 +34,8 @@ class Runs(WholeModule):
     _contestants: ClassVar[tuple[str, ...]] = ()
     _lists: ClassVar[tuple[str, ...]] = ()
 
+    _takes_any_parameter: ClassVar[bool] = False  # those of a user's strategy or policy
+
     _common: ClassVar[tuple[str, ...]] = ("_like",)  # buffers with no axis of runs
 
     n_features: int
@@ -63,7 +65,7 @@ class Runs(WholeModule):
             raise SettingError("dtype", dtype, "must be a floating-point torch dtype.")
         super().__init__(dtype, device)
         self.n_features, self.feature_names, self._options = int(n_features), None, {}
-        for name, values in broadcast(settings, self._all_domains()).items():
+        for name, values in broadcast(settings, self._run_domains()).items():
             self.register_buffer(name, values.to(self.device))
 
     @property
@@ -97,7 +99,7 @@ class Runs(WholeModule):
 
         Each takes one value, or one a run. A cap counts what has been bought already.
         """
-        domains, movable = self._all_domains(), self._movable()
+        domains, movable = self._run_domains(), self._movable()
         for name, value in budgets.items():
             if name not in movable:
                 reason = f"{type(self).__name__} can change only {', '.join(movable)} once built."
@@ -126,7 +128,7 @@ class Runs(WholeModule):
         old = self.__dict__.get("_buffers", {}).get(name)
         if old is None or value is old or name in self._resizable:
             super().__setattr__(name, value)
-        elif name in (domains := self._all_domains()):
+        elif name in (domains := self._run_domains()):
             self.set_budget(**{name: domains[name].as_given(value)})
         elif isinstance(value, Tensor) and (value.shape, value.dtype) == (old.shape, old.dtype):
             with self._lock, self._own_mode():
@@ -167,7 +169,7 @@ class Runs(WholeModule):
         return saving.Identity(type(self).__name__, *about, self._coding)
 
     def _check_state(self, state: dict[str, Tensor]) -> None:
-        for name, domain in self._all_domains().items():
+        for name, domain in self._run_domains().items():
             try:
                 for value in domain.as_given(state[name].unique()) if name != "seed" else ():
                     domain.check(name, value)
@@ -177,6 +179,10 @@ class Runs(WholeModule):
     def _loaded(self, state: dict[str, Tensor], identity: saving.Identity) -> None:
         self._options, self.feature_names = self._options | identity.options, identity.feature_names
         self._coding = identity.coding if identity.format >= 3 else self._earlier_coding(state)
+
+    def _run_domains(self) -> dict[str, Domain]:
+        """Return the per-run parameters. A pool's also follow from its strategy and its model."""
+        return self._all_domains()
 
     @classmethod
     def _all_domains(cls) -> dict[str, Domain]:

@@ -1,6 +1,7 @@
 """Hyper-parameters that take one value a run: grids, allowed ranges and broadcasting."""
 
 import functools
+import inspect
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -88,11 +89,13 @@ def grid(**axes: Any) -> dict[str, Any]:
 
 def taking_grids(init: Callable[..., None]) -> Any:
     """Let a learner's constructor take a grid in which its shared options have one value."""
+    shared = {*inspect.signature(init).parameters, "dtype", "device", "backend"}
 
     @functools.wraps(init)
     def wrapped(self: Any, *given: Any, **named: Any) -> None:
         for name, values in named.items():
-            if isinstance(values, _Column) and name not in self._all_domains():
+            is_per_run = self._takes_any_parameter and name not in shared
+            if isinstance(values, _Column) and not is_per_run and name not in self._all_domains():
                 if any(value is not values[0] for value in values):
                     reason = "all runs share this option. Build a learner for each value, or sweep."
                     raise SettingError(name, sorted(set(map(str, values))), reason)
