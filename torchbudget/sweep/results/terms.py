@@ -77,7 +77,7 @@ def _test_rows(grid: Grid, spec: dict[str, Any]) -> str:
 
 
 def _by_name(name: str, results: pd.DataFrame) -> Spending:
-    from torchbudget.core.registry import learner_classes
+    from torchbudget.registry import learner_classes
 
     classes = learner_classes()
     if name not in classes:  # a user's: it has the budget keys of the plainest of its family

@@ -1,6 +1,6 @@
 """Score many runs at once. Comparisons write floats in place, which halves torch's passes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from torchbudget.core.inputs import csr_tensor
+from torchbudget.sweep.running.blocks import Blocks, Scores, mean_scores
 from torchbudget.sweep.running.metrics import measured
 from torchbudget.sweep.running.streams import Holdout
+from torchbudget.sweep.spec.metrics import ALWAYS_SCORED
 from torchbudget.sweep.spec.provenance import Metric
 
 _CELLS_IN_CACHE = 2**16
@@ -47,7 +49,17 @@ def holdout_scores(
     holdout: Holdout,
     metrics: Sequence[Metric],
 ) -> np.ndarray:
-    """Return the mean squared error, the share of wrong classes and the metrics, by run."""
+    return scored(linear_margins(module, linear, runs, holdout), holdout.y, metrics).whole
+
+
+def scores_of(groups: Iterable[Tensor], y: Tensor, metrics: Sequence[Metric]) -> np.ndarray:
+    return scored(groups, y, metrics).whole
+
+
+def linear_margins(
+    module: Any, linear: tuple[Tensor, Tensor] | None, runs: Tensor, holdout: Holdout
+) -> Iterator[Tensor]:
+    """Yield the margins of a few runs at a time: from their weights, or else from the module."""
     x = holdout.x.to(torch.promote_types(holdout.x.dtype, module.dtype))
     is_whole = module.device == x.device
     (n_rows, n_features), n_heads = x.shape, getattr(module, "n_classes", 1)
@@ -69,18 +81,42 @@ def holdout_scores(
     if n_heads > 1 and hasattr(module, "attributes_read"):
         # These are log-probabilities. As expected values of ±1 they meet the samplers' targets.
         margins = map(_expected_signs, margins)
-    return scores_of(margins, holdout.y, metrics)
+    return margins
 
 
-def scores_of(groups: Iterable[Tensor], y: Tensor, metrics: Sequence[Metric]) -> np.ndarray:
-    """Return the same from the margins of one group of runs after another. It overwrites them."""
-    found, extra = [], []
+def scored(
+    groups: Iterable[Tensor],
+    y: Tensor,
+    metrics: Sequence[Metric],
+    blocked: Collection[str] = (),
+    positive: int = 1,
+) -> Scores:
+    """Return the mean squared error, the share of wrong classes and the metrics, by run.
+
+    Args:
+        groups: The margins of one group of runs after another. They are overwritten.
+        blocked: The measures that are also wanted on blocks of the rows.
+        positive: The one of two classes, +1 or -1, whose F1 is taken.
+    """
+    blocks = dict.fromkeys(blocked, Blocks(len(y), y.device) if blocked else None)
+    found = []
     for margins in groups:
-        extra.append([measured(metric, margins, y) for metric in metrics])
-        found.append((_one_head if margins.dim() == 2 else _several_heads)(margins, y))
-    squared, wrong = (torch.cat(parts).double() for parts in zip(*found, strict=True))
-    usual = (torch.stack([squared, wrong]) / len(y)).cpu()
-    return torch.vstack([usual, *map(torch.cat, zip(*extra, strict=True))]).numpy()
+        extra = [measured(m, margins, y, blocks.get(m.name), positive) for m in metrics]
+        losses = (_one_head if margins.dim() == 2 else _several_heads)(margins, y)
+        usual = map(mean_scores, losses, map(blocks.get, ALWAYS_SCORED))
+        found.append(Scores.joined([*usual, *extra]))
+    return Scores.joined(found, axis=1)
+
+
+def blocked_measures(metrics: Sequence[Metric], rank_by: Metric | None, is_last: bool) -> list[str]:
+    """A user's metric is called again for each block: at the end, and all along if it ranks."""
+    ranked = rank_by.name if rank_by else None
+    return [*ALWAYS_SCORED, *(m.name for m in metrics if is_last or not m.code or m.name == ranked)]
+
+
+def rarer_class(y: Tensor) -> int:
+    """Return which of the classes +1 and -1 has fewer rows; of equals, +1."""
+    return -1 if 2 * int((y > 0).sum()) > len(y) else 1
 
 
 def regret(margin: Tensor, best: Tensor, stream: Tensor) -> Tensor:
@@ -116,14 +152,13 @@ def _expected_signs(logits: Tensor) -> Tensor:
 
 
 def _one_head(margins: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """Return each row's squared error, and 1 where its class is wrong, as [runs, rows]."""
     y = y.to(margins.dtype)
-    predicted = torch.gt(margins, 0, out=torch.empty_like(margins))
-    # Predicting +1 mends a mistake on a +1 row and makes one on a -1 row.
-    wrong = (y > 0).sum() - predicted @ y
-    return margins.sub_(y).square_().sum(1), wrong
+    wrong = torch.gt(margins, 0, out=torch.empty_like(margins))
+    return margins.sub_(y).square_(), wrong.ne_((y > 0).to(y.dtype))
 
 
 def _several_heads(margins: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     classes = torch.arange(margins.shape[1], device=y.device)[:, None]
-    wrong = (margins.max(1).indices != y).sum(1)
-    return margins.sub_(2 * (y == classes) - 1).square_().sum((1, 2)) / len(classes), wrong
+    wrong = (margins.max(1).indices != y).to(margins.dtype)
+    return margins.sub_(2 * (y == classes) - 1).square_().mean(1), wrong

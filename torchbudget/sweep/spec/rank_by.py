@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from torchbudget.sweep.measures import AREA
 from torchbudget.sweep.spec.provenance import Metric
 
 HIGHER_IS_BETTER = ("auc", "f1")
@@ -15,6 +16,11 @@ def ranked_metric(spec: Mapping[str, Any]) -> Metric | None:
     name = full_name(rank_by, listed(spec.get("metrics")))
     higher = not rank_by.startswith("-") if ":" in name else name in HIGHER_IS_BETTER
     return Metric(column_of(name), higher)
+
+
+def ranks_by_area(spec: Mapping[str, Any]) -> bool:
+    """Whether the area under the curve ranks, and not a user's metric of that name."""
+    return full_name(spec.get("rank_by") or "", listed(spec.get("metrics"))) == AREA
 
 
 def listed(metrics: Any) -> list[str]:
