@@ -31,7 +31,7 @@ def read(write):
     """Load a file's content as it stands: no split, and no scaling."""
 
     def read(content, name="table.csv", **keys):
-        raw = {"standardize": False, "constant": False, "normalize": False}
+        raw = {"standardize": False, "constant": False, "normalize": False, "shuffle": False}
         if "test_path" not in keys:
             raw["test_fraction"] = 0
         return load("file", path=write(content, name), **raw | keys)
@@ -47,7 +47,7 @@ def started(write, tmp_path):
         path = write(content, name)
         text, findings = starter(path, {"target": "sick"} | given, tmp_path / "a.toml")
         keys = tomllib.loads(text)["data"]
-        raw = {"path": path, "standardize": False, "test_fraction": 0}
+        raw = {"path": path, "standardize": False, "test_fraction": 0, "shuffle": False}
         data = load(**keys | raw, for_samplers=for_samplers)
         return data, keys, "\n".join(findings)
 

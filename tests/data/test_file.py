@@ -101,11 +101,11 @@ def test_each_family_gets_its_preparation(write):
         ("a,b\n1,TRUE\n2,FALSE\n", {"positive": False}, "binary", [-1, 1]),
         ("a,b\n1,a\n2,A\n", {"similar_names": "keep"}, "binary", [1, -1]),
         ("a,b\n1,NA\n2,EU\n", {"categorical": "b"}, "binary", [1, -1]),
-        (GRADES, {}, "regression", [10, 2, 9, 2]),
+        (GRADES, {"task": "regression"}, "regression", [10, 2, 9, 2]),
         (GRADES, {"for_samplers": True}, "multiclass", [2, 0, 1, 0]),
         (GRADES, {"task": "multiclass"}, "multiclass", [2, 0, 1, 0]),
         (GRADES, {"positive": [9, 10], "for_samplers": True}, "binary", [1, -1, 1, -1]),
-        (FRUIT, {}, "binary", [1, -1, -1, -1]),
+        (FRUIT, {}, "multiclass", [2, 0, 1, 0]),
         (FRUIT, {"for_samplers": True}, "multiclass", [2, 0, 1, 0]),
         (FRUIT, {"positive": "Apple"}, "binary", [-1, 1, -1, 1]),
     ],
@@ -123,7 +123,9 @@ def test_targets_in_any_coding(read, content, keys, task, y):
         (FRUIT, {"task": "regression"}, "holds text"),
         (FRUIT, {"positive": "kiwi"}, 'no such class.*"apple"'),
         (GRADES, {"positive": [2, 9, 10]}, "no class to be negative"),
-        (GRADES, {"test_fraction": 0.99}, "left to train on"),
+        (GRADES, {}, "classes or a quantity.*task = "),
+        (FRUIT, {"task": "binary"}, "3 classes.*`positive`"),
+        (FRUIT, {"test_fraction": 0.99}, "left to train on"),
     ],
 )
 def test_a_target_that_does_not_suit_is_refused(read, content, keys, message):
@@ -178,7 +180,7 @@ def test_npz_layouts(read, write):
         "a",
         "b",
     )
-    assert read(npz(table=x[:, 0]), "c.npz", target=-1).y.tolist() == [1, 5, 9]
+    assert read(npz(table=x[:, 0]), "c.npz", target=-1, task="regression").y.tolist() == [1, 5, 9]
     path = write(npz(x_train=x, y_train=y, x_test=x[:1], y_test=y[:1]), "d.npz")
     assert load("file", path=path, standardize=False).x_test.tolist() == [[0, 1, 2, 3]]
 
@@ -209,23 +211,23 @@ def test_damaged_files_are_refused(read, name, content, message):
         read(content, name)
 
 
-@pytest.mark.parametrize(("line", "row"), [("1 2:7", [0, 0, 7]), ("1 1:4", [0, 4, 0])])
+@pytest.mark.parametrize(("line", "row"), [("1 2:7", [0, 0, 7]), ("0 1:4", [0, 4, 0])])
 def test_libsvm_files_share_their_columns(read, write, line, row):
-    data = read("1 0:5 2:7\n", "train", test_path=write(line, "test"))
+    data = read("1 0:5 2:7\n", "train", test_path=write(line, "test"), task="regression")
     assert (data.x.tolist(), data.x_test.tolist()) == ([[5, 0, 7]], [row])
 
 
 def test_wide_libsvm_stays_sparse(write):
     path = write("\ufeff+1 1:3 50000:4\r\n-1 1:6\r\n-1\r\n", "wide.txt")
-    data = load("file", path=path, test_fraction=0)
+    data = load("file", path=path, test_fraction=0, shuffle=False)
     assert (data.x.shape, data.x.values().tolist()) == ((3, 50_000), [3, 4, 6])
-    data = load("file", 0, True, path=path, test_fraction=0, standardize=True)
+    data = load("file", 0, True, path=path, test_fraction=0, standardize=True, shuffle=False)
     expected = normalize([[3 / 15**0.5, 3**0.5, 1], [6 / 15**0.5, 0, 1], [0, 0, 1]])
     np.testing.assert_allclose(data.x.to_dense()[:, [0, -2, -1]], expected)
 
 
 def test_an_edit_is_noticed(write):
-    source = SOURCES["file"](path=write(GRADES), target="grade", test_fraction=0)
+    source = SOURCES["file"](path=write(GRADES), target="grade", test_fraction=0, task="regression")
     before = source.fingerprint(), source.load().y[0]
     write(GRADES.replace("10", "100"))
     assert source.fingerprint() != before[0]
@@ -236,7 +238,12 @@ def test_an_edit_is_noticed(write):
     ("name", "keys", "shape", "task"),
     [
         ("a9a", {"test_path": "a9a.t"}, (48_842, 123), "binary"),
-        ("winequality-red.csv", {"target": "quality"}, (1_599, 11), "regression"),
+        (
+            "winequality-red.csv",
+            {"target": "quality", "task": "regression"},
+            (1_599, 11),
+            "regression",
+        ),
         ("spambase.data", {"target": -1}, (4_601, 57), "binary"),
         (
             "processed.cleveland.data",

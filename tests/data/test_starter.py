@@ -3,7 +3,11 @@ import tomllib
 import pytest
 
 from torchbudget.data import DataError, load
-from torchbudget.data.starter import starter, starter_spec
+from torchbudget.data.starter import starter
+
+
+def starter_spec(path, target, spec_path):
+    return starter(path, {"target": target}, spec_path).text
 
 
 def table(header, row):

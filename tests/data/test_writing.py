@@ -15,7 +15,7 @@ def test_no_cell_is_a_formula(tmp_path, dtype):
     texts = [*FORMULAS, "a\r=1", "a;=1", "-1", "plain", None]
     frame = pd.DataFrame({"=name": pd.Series(texts, dtype=dtype), "n": -1.5})
     write_csv(tmp_path / "a.csv", frame)
-    with (tmp_path / "a.csv").open(newline="") as file:
+    with (tmp_path / "a.csv").open(newline="", encoding="utf-8-sig") as file:
         first, second = zip(*csv.reader(file), strict=True)
     assert first == ("'=name", *(f"'{f}" for f in FORMULAS), "a\r=1", "a;=1", "-1", "plain", "")
     assert set(second[1:]) == {"-1.5"}

@@ -27,7 +27,7 @@ def init(
     keys: dict[str, Any],
 ) -> None:
     """Write a commented starter spec for your own table."""
-    from torchbudget.data.reading.writing import write_whole
+    from torchbudget.core.files import write_whole
     from torchbudget.data.starter import shell_word, starter
 
     out = out or Path(f"{data.name.lstrip('.').partition('.')[0] or 'table'}.toml")

@@ -1,6 +1,9 @@
 """Data for the learners: public sets, generated streams and the user's own files."""
 
+from dataclasses import replace
 from typing import Any
+
+import torch
 
 from torchbudget.data.builtin.digits import Digits
 from torchbudget.data.builtin.mnist import MNIST
@@ -12,6 +15,7 @@ from torchbudget.data.generators.lower_bounds import DenseMean, HiddenAttribute,
 from torchbudget.data.generators.tsybakov import Tsybakov
 from torchbudget.data.keys import checked
 from torchbudget.data.source import DataError, Dataset, Generator, Source
+from torchbudget.data.split import stream_order
 
 __all__ = ["SOURCES", "DataError", "Dataset", "Generator", "load"]
 
@@ -34,6 +38,7 @@ def load(
 ) -> Dataset | Generator:
     """Return the data that a spec's ``[data]`` table with these keys gives one seed.
 
+    Training rows come in the seed's order, unless ``shuffle`` is false.
     ``for_samplers`` chooses a table's default preparation: for samplers, or for attribute learners.
 
     >>> load("digits", classes=[3, 5]).class_names
@@ -44,4 +49,18 @@ def load(
     known = [key for key in SOURCES[source].model_fields if key != "source"]
     if unknown := [key for key in keys if key not in known]:
         raise DataError(f"{source} has no key {unknown[0]!r}. Its keys are {', '.join(known)}.")
-    return checked(SOURCES[source], keys).load(seed, for_samplers=for_samplers)
+    chosen = checked(SOURCES[source], keys)
+    chosen = chosen.in_full() if isinstance(chosen, File) else chosen
+    data = chosen.load(seed, for_samplers=for_samplers)
+    # These two are published well mixed, and pools that were saved on them need that order.
+    if isinstance(data, Generator) or not keys.get("shuffle", source not in ("digits", "mnist")):
+        return data
+    return _shuffled(data, seed) if data.shuffle else data
+
+
+def _shuffled(data: Dataset, seed: int) -> Dataset:
+    order = torch.from_numpy(stream_order(len(data.y), seed))
+    if data.x.layout == torch.strided:
+        return replace(data, x=data.x.index_select(0, order), y=data.y[order])
+    x = data.x.to_sparse_coo().index_select(0, order).coalesce().to_sparse_csr()
+    return replace(data, x=x, y=data.y[order])

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -12,10 +12,10 @@ from torchbudget.core.inputs import as_tensor
 from torchbudget.data.disk import digest_files, stamp
 from torchbudget.data.keys import Count, Share, Words
 from torchbudget.data.preparing.scaling import Scaling
-from torchbudget.data.reading.options import ReadingKeys
-from torchbudget.data.source import Dataset, Source, Task
+from torchbudget.data.reading.options import ReadingKeys, listed, quoted
+from torchbudget.data.source import DataError, Dataset, Source, Task
 from torchbudget.data.split import DEFAULT_TEST_FRACTION, split_rows
-from torchbudget.data.targets import make_target
+from torchbudget.data.targets import FEW_CLASSES, Numbered, as_task, decide_coded, decide_target
 
 if TYPE_CHECKING:
     from torchbudget.data.preparing.encode import Encoded
@@ -25,6 +25,13 @@ SCALING_NOTE = (
     "The table was scaled with the help of fully read rows, "
     "which uses information outside the attribute budget."
 )
+
+
+class Labels(NamedTuple):
+    y: np.ndarray  # of all the usable rows
+    task: Task
+    class_names: tuple[str, ...]
+    notes: tuple[str, ...]
 
 
 class File(ReadingKeys, Source):
@@ -72,7 +79,7 @@ class File(ReadingKeys, Source):
 
     def load(self, seed: int = 0, *, for_samplers: bool = False) -> Dataset:
         table = self._encoded()
-        target = make_target(table.target, table.is_test, self.task, self.positive, for_samplers)
+        target = self.labels(table, for_samplers)
         train, test = self._split(seed)
         gappy = [values.has_gaps for values in table.features]
         widths = np.array([values.column.width for values in table.features], int)
@@ -99,11 +106,93 @@ class File(ReadingKeys, Source):
             table.notes + target.notes + (SCALING_NOTE,) * peeks,
             dict(table.features_by_column),
             fill,
+            is_unscaled=self._leaves_scaling(for_samplers) and isinstance(x, np.ndarray),
+            named_class=self._named_class(table, target),
         )
+
+    def in_full(self) -> Self:
+        """Return this for a reader of every cell, whose dense rows are standardised by default."""
+        is_dense = self._encoded().libsvm is None or isinstance(self._encoded().libsvm, np.ndarray)
+        return (
+            self.model_copy(update={"standardize": is_dense}) if self.standardize is None else self
+        )
+
+    def load_columns(self, seed: int = 0) -> Dataset:
+        table = self._encoded()
+        if not table.features:
+            return self.model_copy(update={"standardize": False}).load(seed)
+        target, (train, test) = self.labels(table, False), self._split(seed)
+        columns = [values.column for values in table.features]
+        x = np.column_stack([values.numbers for values in table.features])
+        x = x if table.usable is None else x[table.usable]
+        names = [c.feature_names if c.kind == "lists" else [c.name] for c in columns]
+        ends = np.cumsum(list(map(len, names))).tolist()
+        return Dataset(
+            torch.from_numpy(x[train]),
+            torch.from_numpy(target.y[train]),
+            torch.from_numpy(x[test]) if len(test) else None,
+            torch.from_numpy(target.y[test]) if len(test) else None,
+            target.task,
+            self.shuffle,
+            target.class_names,
+            tuple(name for own in names for name in own),
+            tuple(note for note in table.notes if "were filled" not in note) + target.notes,
+            {c.name: range(end - c.length, end) for c, end in zip(columns, ends, strict=True)},
+            named_class=self._named_class(table, target),
+            categories={c.name: c.categories for c in columns if c.categories is not None},
+        )
+
+    def labels(self, table: "Encoded", for_samplers: bool) -> Labels:
+        """Return a table's target as learners take it."""
+        column, numbers, positive = table.target.column, table.target.numbers, self.positive
+        subject = f"the target {quoted(column.name)}"
+        numbered: Numbered = "few" if for_samplers else "none"
+        task = self.task or ("binary" if positive else None)
+        if column.kind in ("categorical", "text"):
+            task = task or "multiclass"
+        elif column.kind != "numbers" and len(np.unique(numbers)) > 2:  # amounts, dates or times
+            task = task or "regression"
+        names = None if column.categories is None else np.array(column.categories, object)
+        if self._rules == 1 and column.kind == "numbers":
+            numbers, names, task = _by_rules_1(numbers, names, task, for_samplers)
+        if names is None:
+            target = decide_target(numbers, task, numbered=numbered, subject=subject)
+        else:
+            is_used = np.bincount(numbers.astype(np.intp), minlength=len(names)) > 0
+            codes = (is_used.cumsum() - 1)[numbers.astype(np.intp)]
+            target = decide_coded(names[is_used], codes, task, numbered, subject)
+        if target.classes is None and for_samplers:
+            raise DataError(
+                f"samplers need classes, but {subject} holds numbers to regress on, such as "
+                f"{listed(f'{value:g}' for value in np.unique(target.y[:100])[:5])}. Use an "
+                'attribute learner, or set `positive` or task = "multiclass".'
+            )
+        if target.classes is not None and table.is_test.any():
+            seen, tested = (
+                set(target.y[part].tolist()) for part in (~table.is_test, table.is_test)
+            )
+            if unseen := sorted(tested - seen):
+                names = np.array(target.names)
+                raise DataError(
+                    f"{subject} has classes among the test rows that no training row has: "
+                    f"{listed(names[list(map(int, unseen))])}. The training classes are "
+                    f"{listed(names[sorted(map(int, seen))])}."
+                )
+        if self._rules == 1 and (self.task == "binary" or not (self.task or for_samplers)):
+            positive = positive or target.names[-1:]
+        y, task, class_names = as_task(target, self.task, positive, subject)
+        if task != "binary":
+            return Labels(y, task, class_names, ())
+        minus, plus = (
+            listed(target.names[int(code)] for code in np.flatnonzero(np.bincount(side)))
+            for side in (target.y[y == sign].astype(np.intp) for sign in (-1, 1))
+        )
+        note = f"For {subject}, +1 stands for {plus} and -1 for {minus}."
+        return Labels(y, task, class_names, (note,))
 
     def task_and_classes(self, for_samplers: bool) -> tuple[Task, tuple[str, ...]]:
         table = self._encoded()
-        target = make_target(table.target, table.is_test, self.task, self.positive, for_samplers)
+        target = self.labels(table, for_samplers)
         if table.has_flag_target and target.class_names:
             return target.task, tuple(str(name == "1") for name in target.class_names)
         return target.task, target.class_names
@@ -126,6 +215,15 @@ class File(ReadingKeys, Source):
         keys = self._reading_keys().model_dump(mode="json", exclude_defaults=True)
         return Preparation(width, scaling, schema, columns, keys)
 
+    def _named_class(self, table: "Encoded", target: Labels) -> int | None:
+        """The rarer class is the file's, so that it is the same for every seed."""
+        if target.task != "binary":
+            return None
+        return 1 if self.positive or self._rules == 1 or target.y[~table.is_test].sum() <= 0 else -1
+
+    def _leaves_scaling(self, for_samplers: bool) -> bool:
+        return self.standardize is None and not for_samplers and self._rules > 1
+
     def _split(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
         return split_rows(
             self._encoded().is_test,
@@ -142,6 +240,7 @@ class File(ReadingKeys, Source):
         )
         is_dense = isinstance(train, np.ndarray)
         standardize = is_dense if self.standardize is None else self.standardize
+        standardize &= not self._leaves_scaling(for_samplers)
         median = self.missing == "median"
         return steps.fitted(train, standardize=standardize, median=median, to_fill=to_fill)
 
@@ -158,3 +257,15 @@ class File(ReadingKeys, Source):
         if self.test_fraction is None and not self.test_path and not self._encoded().is_test.any():
             return DEFAULT_TEST_FRACTION
         return self.test_fraction
+
+
+def _by_rules_1(
+    numbers: np.ndarray, texts: np.ndarray | None, task: Task | None, for_samplers: bool
+) -> tuple[np.ndarray, np.ndarray | None, Task]:
+    """Release 0.1 took a number by its value, and regressed on it unless told otherwise."""
+    values = np.unique(numbers if texts is None else texts.astype(float))
+    are_numbered = for_samplers and len(values) <= FEW_CLASSES and not (values % 1).any()
+    task = task or ("multiclass" if len(values) == 2 or are_numbered else "regression")
+    if texts is None or np.abs(values).max() >= 2**53:
+        return numbers, texts, task
+    return texts.astype(float)[numbers.astype(np.intp)], None, task

@@ -3,14 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, PrivateAttr
 from torch import Tensor
 
 from torchbudget.core.errors import UsageError
 
 Task = Literal["binary", "multiclass", "regression"]  # y is ±1, a class number, or any real
+RULES = 2
 
 
 class DataError(UsageError):
@@ -32,6 +33,15 @@ class Dataset:
     notes: tuple[str, ...] = ()  # what a reader of the results should know about the data
     features_by_column: dict[str, range] = field(default_factory=dict)  # a table's own columns
     fill: Tensor | None = None  # [features], where x keeps its gaps: what x_test has in their place
+    # Attribute learners get a table in its own units, to scale from the cells that they pay for.
+    is_unscaled: bool = False
+    named_class: int | None = None  # +1 or -1, where the source says whose F1 counts
+    categories: dict[str, tuple[str, ...]] = field(default_factory=dict)  # of `load_columns`
+
+    @property
+    def class_of_interest(self) -> int:
+        """Of two classes, +1 or -1: the one that `positive` or a topic names, or else the rarer."""
+        return self.named_class or (-1 if self.y.sum() > 0 else 1)
 
 
 class Generator(ABC):
@@ -70,6 +80,15 @@ class Source(BaseModel, ABC):
     # part of a run's identity: the fingerprint stands for them.
     path_keys: ClassVar[frozenset[str]] = frozenset()
 
+    # A sweep's directory keeps the defaults that it was made with: 1 for those of release 0.1.
+    _rules: int = PrivateAttr(RULES)
+
+    def under(self, rules: int) -> Self:
+        """Return this source with the defaults of an earlier release. Its columns are the same."""
+        copy = self.model_copy()
+        copy._rules = rules
+        return copy
+
     def expand(self) -> list["Source"]:
         """Return the tasks that a shorthand such as classes = "all-pairs" stands for."""
         return [self]
@@ -94,3 +113,10 @@ class Source(BaseModel, ABC):
     @abstractmethod
     def load(self, seed: int = 0, *, for_samplers: bool = False) -> Dataset | Generator:
         """Return the data. A table's default preparation depends on the learner's family."""
+
+    def load_columns(self, seed: int = 0) -> Dataset | Generator:
+        """Return the data with one unscaled feature for each thing that can be bought.
+
+        A table's gaps are then NaN, and a category is its position in ``categories[name]``.
+        """
+        return self.load(seed)

@@ -8,10 +8,16 @@ DEFAULT_TEST_FRACTION = 0.2
 
 # Keeps a split apart from anything else that is drawn from the same seed.
 _SPLIT_SALT = 0x73706C6974
+_ORDER_SALT = 0x6F72646572
 
 
 def permutation(n_rows: int, seed: int) -> np.ndarray:
     return np.argsort(_draws(n_rows, seed))
+
+
+def stream_order(n_rows: int, seed: int) -> np.ndarray:
+    """Return the order in which a seed's runs see shuffled training rows."""
+    return np.argsort(_draws(n_rows, seed, _ORDER_SALT))
 
 
 def split_rows(
@@ -40,9 +46,9 @@ def split_rows(
     return train[:n_examples], test
 
 
-def _draws(n_rows: int, seed: int) -> np.ndarray:
+def _draws(n_rows: int, seed: int, salt: int = _SPLIT_SALT) -> np.ndarray:
     # NumPy promises stable raw bits across versions, but not stable shuffles.
-    return np.random.PCG64([_SPLIT_SALT, int(seed) % 2**64]).random_raw(n_rows)
+    return np.random.PCG64([salt, int(seed) % 2**64]).random_raw(n_rows)
 
 
 def _least(draws: np.ndarray, count: int) -> np.ndarray:

@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 from torchbudget.data.disk import stamp
 from torchbudget.data.file import File
 from torchbudget.data.keys import EVERY_COLUMN, checked
-from torchbudget.data.preparing.encode import Encoded, encode_files
+from torchbudget.data.preparing.encode import encode_files
 from torchbudget.data.preparing.mending import mended
 from torchbudget.data.reading.options import ReadingKeys, listed, literal, printable
 from torchbudget.data.source import DataError
-from torchbudget.data.targets import Target, make_target
 
 _READS = (2, 4, 8)
 _RATES = (0.05, 0.1, 0.2)
@@ -23,10 +22,6 @@ _RATES = (0.05, 0.1, 0.2)
 class Starter(NamedTuple):
     text: str
     findings: list[str]  # each a key that was set, and why
-
-
-def starter_spec(path: str | Path, target: str | int | None, spec_path: str | Path) -> str:
-    return starter(path, {} if target is None else {"target": target}, spec_path).text
 
 
 def starter(path: str | Path, given: dict[str, Any], spec_path: str | Path) -> Starter:
@@ -64,9 +59,10 @@ def starter(path: str | Path, given: dict[str, Any], spec_path: str | Path) -> S
         if not keys.drop:
             lines.append("# drop = []  # columns to leave out")
     lines += [f"{key} = {literal(given[key])}" for key in ("task", "positive") if key in given]
-    for_attributes = make_target(table.target, table.is_test, source.task, source.positive, False)
-    if (classes := _classes(table, source)) and not source.positive:
-        lines += _about_classes(classes, for_attributes)
+    classes = source.labels(table, False).class_names
+    if classes and not source.positive:
+        lines += _comment(f"The classes are {listed(classes)}. To tell some from the rest:")
+        lines.append(f"# positive = {literal(classes[-1:])}")
     lines += _learners(
         len(table.feature_names) or table.libsvm.shape[1], with_samplers=bool(classes)
     )
@@ -104,29 +100,6 @@ def _as_written(value: Any) -> Any:
         column, mark = item if isinstance(item, tuple) else (EVERY_COLUMN, item)
         by_column.setdefault(column, []).append(mark)
     return by_column
-
-
-def _classes(table: Encoded, source: File) -> tuple[str, ...]:
-    try:
-        return make_target(
-            table.target, table.is_test, source.task, source.positive, True
-        ).class_names
-    except DataError:  # attribute learners take the target, so samplers refuse only its kind
-        return ()
-
-
-def _about_classes(classes: tuple[str, ...], for_attributes: Target) -> list[str]:
-    about = f"The classes are {listed(classes)}. "
-    if len(classes) == 2:
-        about += "The last is +1 unless `positive` names the other."
-    else:
-        regression = for_attributes.task == "regression"
-        use = "predicts the number" if regression else "tells the last from the rest"
-        about += (
-            f"The samplers tell them all apart, and adaptive-moments {use}. "
-            "`positive` gives every learner one task: these classes against the rest."
-        )
-    return [*_comment(about), f"# positive = {literal(classes[-1:])}"]
 
 
 def _learners(n_features: int, *, with_samplers: bool) -> list[str]:

@@ -1,114 +1,182 @@
-"""Turn a target column, in any coding, into what a family of learners takes."""
+"""Decide whether a target holds classes or a quantity: one rule, for every way in."""
 
-from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from torchbudget.data.reading.options import listed, literal, plain, quoted
+from torchbudget.core.classes import MAX_CLASSES
+from torchbudget.data.reading.options import NUMBER, listed, literal, plain, quoted
 from torchbudget.data.reading.writing import unguarded
 from torchbudget.data.source import DataError, Task
 
-if TYPE_CHECKING:
-    from torchbudget.data.reading.columns import Column, Values
+# Which whole numbers a caller takes for classes, where they could be either. Of others it asks.
+Numbered = Literal["none", "few", "from zero"]
 
-MAX_CLASSES = 1_000
-# More whole numbers than this are a count or a score, unless `task` says otherwise.
-MOST_NUMBERED_CLASSES = 30
-_ROWS_TO_TELL_A_TASK = 10_000  # if these show a regression, the rest need no sorting
+FEW_CLASSES = 30
+MOST_NUMBERED_CLASSES = FEW_CLASSES
+_WIDEST_SPAN_OF_CLASSES = 1_000
+_ROWS_TO_TELL_A_QUANTITY = 10_000  # the rest then need no sorting
+_SPEC_KEYS = ('task = "multiclass"', 'task = "regression"')
 
 
 class Target(NamedTuple):
-    y: np.ndarray
-    task: Task
-    class_names: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
+    y: np.ndarray  # [rows], float64: the quantity or a position in classes, and NaN for no label
+    classes: np.ndarray | None  # sorted, and of the labels' own type; None for a quantity
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return () if self.classes is None else tuple(map(label_text, self.classes.tolist()))
 
 
-def make_target(
-    target: "Values",
-    is_test: np.ndarray,
-    task: Task | None,
-    positive: tuple[str, ...],
-    for_samplers: bool,
+def decide_target(
+    labels: Any,
+    task: str | None = None,
+    *,
+    numbered: Numbered = "none",
+    subject: str = "y",
+    keys: tuple[str, str] = _SPEC_KEYS,
 ) -> Target:
+    """Return the classes or the quantity in a list, an array, a tensor or a Series.
+
+    Names, booleans and two values are classes. Fractions are a quantity, and so are whole numbers
+    that seldom repeat and span over a thousand. Other whole numbers could be either.
+
+    Args:
+        task: What the user said: "regression", or any other word for classes.
+        keys: How the user says "classes" and "a quantity", for the error that asks.
+    """
     import pandas as pd
 
-    column, numbers = target.column, target.numbers
-    values = np.unique(numbers[:_ROWS_TO_TELL_A_TASK])
-    if (
-        len(values) <= MAX_CLASSES
-        or task not in (None, "regression")
-        or positive
-        or column.categories
-    ):
-        values = np.sort(pd.unique(numbers))
-    subject = f"the target {quoted(column.name)}"
-    task = task or ("binary" if positive else _natural_task(column, values, for_samplers))
-    if task == "regression":
-        examples = listed(_names(column, values[:5]))
-        if column.categories is not None:
-            raise DataError(f'task = "regression", but {subject} holds text: {examples}.')
-        if for_samplers:
-            raise DataError(
-                f"samplers need classes, but {subject} holds numbers to regress on, such as "
-                f'{examples}. Use an attribute learner, or set `positive` or task = "multiclass".'
-            )
-        return Target(numbers, task)
+    if hasattr(labels, "detach"):
+        labels = labels.detach().cpu()
+        labels = (labels.double() if labels.is_floating_point() else labels).numpy()
+    if np.shape(labels)[1:] == (1,):
+        labels = np.asarray(labels)[:, 0]
+    if np.ndim(labels) != 1:
+        raise DataError(f"{subject} must hold one label a row, but is {list(np.shape(labels))}.")
+    column = pd.Series(labels)
+    if task is None and column.dtype == "category":
+        task = "multiclass"
+    if task in (None, "regression") and column.dtype == np.float64:
+        head = np.unique(column.to_numpy()[:_ROWS_TO_TELL_A_QUANTITY])
+        if len(head) > 2 * FEW_CLASSES and not np.isinf(column).any() and (head % 1 > 0).any():
+            return Target(column.to_numpy(), None)
+    codes, distinct = pd.factorize(column)
+    return decide_coded(np.array(distinct.tolist()), codes, task, numbered, subject, keys)
 
-    if len(values) > MAX_CLASSES:
+
+def decide_coded(
+    distinct: np.ndarray,
+    codes: np.ndarray,
+    task: str | None,
+    numbered: Numbered,
+    subject: str,
+    keys: tuple[str, str] = _SPEC_KEYS,
+) -> Target:
+    """Do as ``decide_target`` does, for the labels ``distinct[codes]``, with -1 for none."""
+    if distinct.dtype.kind in "biuf":
+        numbers = distinct.astype(np.float64)
+    else:
+        texts, merged = np.unique(np.array(list(map(label_text, distinct))), return_inverse=True)
+        distinct, codes = texts.astype(object), np.append(merged, -1)[codes]
+        numbers = np.array([float(t) if re.fullmatch(NUMBER, t) else np.nan for t in distinct])
+    if np.isinf(numbers).any():
+        raise DataError(f"{subject} holds a value that is not finite.")
+    is_name, n_labels = np.isnan(numbers), int((codes >= 0).sum())
+    if task is None and distinct.dtype != bool and is_name.sum() <= 0.2 * len(numbers):
+        task = _task_of(numbers[~is_name], n_labels, numbered)
+        if task is None and not is_name.any():
+            shown = listed(label_text(label) for label in np.sort(distinct)[:5].tolist())
+            raise DataError(
+                f"{subject} has {len(numbers):,} different numbers, such as {shown}, which may be "
+                f"classes or a quantity. Say which, with {keys[0]} or {keys[1]}."
+            )
+    if task == "regression":
+        if is_name.any():
+            raise DataError(
+                f"{subject} is taken for a quantity, but holds text: {listed(distinct[is_name])}. "
+                f"For classes, say {keys[0]}."
+            )
+        return Target(np.append(numbers, np.nan)[codes], None)
+    if len(distinct) > MAX_CLASSES:
         raise DataError(
-            f"{subject} has {len(values):,} different values, and the limit is {MAX_CLASSES:,} "
-            "classes. Is `target` the right column?"
+            f"{subject} has {len(distinct):,} different values, and the limit is {MAX_CLASSES:,} "
+            "classes. Is it the right column?"
         )
-    names = _names(column, values)
+    by_number = distinct.dtype == object and not is_name.any()
+    order = np.argsort(numbers if by_number else distinct, kind="stable")
+    return Target(np.append(np.argsort(order), np.nan)[codes], distinct[order])
+
+
+def label_text(label: Any) -> str:
+    """Return a class's name. 1.10 and 007 stay as they are, but programs write 1 as 1.0 or +1."""
+    text = unicodedata.normalize("NFC", str(label))
+    whole = re.fullmatch(r"[-+]?(0|[1-9][0-9]{0,99})(\.0*)?", text)
+    return str(int(text.partition(".")[0])) if whole else text
+
+
+def _task_of(numbers: np.ndarray, n_labels: int, numbered: Numbered) -> Task | None:
+    """Return the task of these different labels, or None if it could be either."""
+    if len(numbers) <= 2:
+        return "multiclass"
+    are_few, seldom_repeat = len(numbers) <= FEW_CLASSES, 2 * len(numbers) > n_labels
+    is_crowded = len(numbers) > MAX_CLASSES
+    # Who writes both 1.1 and 1.10, time and again, means two things by them.
+    if not is_crowded and len(set(numbers.tolist())) < len(numbers):
+        if are_few and not seldom_repeat:
+            return "multiclass"
+        if are_few or not seldom_repeat:
+            return None
+    if (numbers % 1).any():
+        return "regression"
+    if (seldom_repeat or is_crowded) and np.ptp(numbers) > _WIDEST_SPAN_OF_CLASSES:
+        return "regression"
+    counts_up = numbers.min() == 0 and numbers.max() == len(numbers) - 1
+    takes = {
+        "none": False,
+        "few": are_few,
+        "from zero": counts_up and (are_few or not seldom_repeat),
+    }
+    return "multiclass" if takes[numbered] else None
+
+
+def as_task(
+    target: Target, task: str | None, positive: Sequence[str], subject: str
+) -> tuple[np.ndarray, Task, tuple[str, ...]]:
+    """Return y as a Dataset holds it, its task, and the names of its classes."""
+    if target.classes is None:
+        return target.y, "regression", ()
+    names, codes = target.names, target.y.astype(np.int64)
     if len(names) == 1:
         raise DataError(f"{subject} has only one class, {listed(names)}, and two are needed.")
-    codes = np.searchsorted(values, numbers)
-    if is_test.any() and len(unseen := np.setdiff1d(codes[is_test], codes[~is_test])):
-        raise DataError(
-            f"{subject} has classes among the test rows that no training row has: "
-            f"{listed(names[i] for i in unseen)}. The training classes are "
-            f"{listed(names[i] for i in np.unique(codes[~is_test]))}."
-        )
-    if task == "multiclass" and len(names) > 2:
-        return Target(codes, task, names)
-
-    chosen = {_class_of(p, column, values, names) for p in positive} or {len(names) - 1}
+    if len(names) > 2 and not positive:
+        if task == "binary":
+            raise DataError(
+                f'task = "binary", but {subject} has {len(names):,} classes: {listed(names)}. '
+                "Name those to tell from the rest in `positive`."
+            )
+        return codes, "multiclass", names
+    chosen = {_class_of(wanted, names, subject) for wanted in positive} or {1}
     if len(chosen) == len(names):
         raise DataError(f"positive = {literal(positive)} leaves no class to be negative.")
-    plus, minus = ([n for i, n in enumerate(names) if (i in chosen) == s] for s in (True, False))
-    note = f"For {subject}, +1 stands for {listed(plus)} and -1 for {listed(minus)}."
-    y = np.array([1.0 if i in chosen else -1.0 for i in range(len(names))])[codes]
-    return Target(y, "binary", (", ".join(minus), ", ".join(plus)), (note,))
+    is_plus = np.isin(np.arange(len(names)), list(chosen))
+    minus, plus = (", ".join(np.array(names, object)[side]) for side in (~is_plus, is_plus))
+    return np.where(is_plus, 1.0, -1.0)[codes], "binary", (minus, plus)
 
 
-def _natural_task(column: "Column", values: np.ndarray, for_samplers: bool) -> Task:
-    """Attribute learners regress on numbers, and pit the last named class against the rest."""
-    if len(values) == 2:
-        return "binary"
-    if column.categories is not None:
-        return "multiclass" if for_samplers else "binary"
-    numbered = len(values) <= MOST_NUMBERED_CLASSES and not (values % 1).any()
-    return "multiclass" if for_samplers and numbered else "regression"
+def _class_of(wanted: str, names: tuple[str, ...], subject: str) -> int:
+    def meaning(name: str) -> Any:
+        name = {"true": "1", "false": "0"}.get(plain(name), name)
+        return float(name) if re.fullmatch(NUMBER, name) else plain(name)
 
-
-def _names(column: "Column", values: np.ndarray) -> tuple[str, ...]:
-    if column.categories is not None:
-        return tuple(column.categories[int(value)] for value in values)
-    return tuple(repr(value + 0.0).removesuffix(".0") for value in values.tolist())
-
-
-def _class_of(wanted: str, column: "Column", values: np.ndarray, names: tuple[str, ...]) -> int:
-    if (wanted := wanted if wanted in names else unguarded(wanted)) in names:
-        return names.index(wanted)
-    if column.categories is None:
-        with suppress(ValueError):
-            number = {"true": "1", "false": "0"}.get(plain(wanted), wanted)
-            return values.tolist().index(float(number))
-    if len(alike := [i for i, name in enumerate(names) if plain(name) == plain(wanted)]) == 1:
+    if (name := label_text(wanted if wanted in names else unguarded(wanted))) in names:
+        return names.index(name)
+    if len(alike := [i for i, other in enumerate(names) if meaning(other) == meaning(name)]) == 1:
         return alike[0]
     raise DataError(
-        f"positive = {quoted(wanted)}: the target {quoted(column.name)} has no such class. "
+        f"positive = {quoted(wanted)}: {subject} has no such class. "
         f"Its classes are {listed(names)}."
     )

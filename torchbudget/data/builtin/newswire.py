@@ -88,6 +88,7 @@ class NewswireSource(Source):
             (f"not {topic}", topic),
             stories.terms,
             stories.notes,
+            named_class=1,
         )
 
     def _topic_names(self) -> tuple[str, ...]:

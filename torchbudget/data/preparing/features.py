@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from torchbudget.core.classes import MAX_CLASSES
 from torchbudget.data.preparing import hints
-from torchbudget.data.reading.cells import FEW_VALUES, Cells, is_like_an_id
+from torchbudget.data.reading.cells import FEW_VALUES, NUMBER, Cells, is_like_an_id
 from torchbudget.data.reading.columns import Column, Kind, Values, read_column
 from torchbudget.data.reading.options import (
     Findings,
@@ -21,7 +22,7 @@ from torchbudget.data.reading.options import (
 from torchbudget.data.reading.table import Table, place
 from torchbudget.data.reading.threads import in_threads
 from torchbudget.data.source import DataError
-from torchbudget.data.targets import MAX_CLASSES
+from torchbudget.data.targets import label_text
 
 _KINDS: tuple[Kind, ...] = ("categorical", "units", "dates", "times")
 _READ_AS = {
@@ -30,7 +31,6 @@ _READ_AS = {
     "times": "the share of a day",
     "lists": "one feature for each entry of their lists",
 }
-_WHOLE_IN_A_FLOAT = 2**53
 
 
 def chosen_columns(table: Table, keys: ReadingKeys) -> dict[int, Column]:
@@ -65,8 +65,6 @@ def read_target(
         raise DataError(f"the target {quoted(column.name)} holds lists, but one value is needed.")
     if keys.general_marks and target.has_gaps:
         target = _despite_marks(tables, index, target, keys, findings)
-    if target.column.kind == "numbers" and max(map(abs, target.extent)) >= _WHOLE_IN_A_FLOAT:
-        target = _long_ids(tables, index, target, keys)
     # A few texts are the names of classes, even if they could be read as numbers.
     if target.advice and not 0 < len(target.column.categories or ()) <= FEW_VALUES:
         findings.advice.append(target.advice)
@@ -76,7 +74,7 @@ def read_target(
         names = target.column.categories or ()
         rarer = min((target.numbers == names.index(name) for name in pair), key=np.sum)
         raise _similar_classes(place(tables, int(rarer.argmax()), column.name), pair)
-    return target
+    return _as_written(tables, index, target) if keys.decimal != "," else target
 
 
 def read_features(
@@ -174,25 +172,18 @@ def _despite_marks(
     return target
 
 
-def _long_ids(tables: Sequence[Table], index: int, target: Values, keys: ReadingKeys) -> Values:
-    """Return the target as names, if floats would round or merge its classes."""
-    cells = Cells(tables, index, target.column.marks)
-    if len(cells.counts) > MAX_CLASSES:
+def _as_written(tables: Sequence[Table], index: int, target: Values) -> Values:
+    """Return numbers as their texts, if floats would respell or merge them: 1.10, or long ids."""
+    if target.column.kind != "numbers" or len(np.unique(target.numbers[:10_000])) > MAX_CLASSES:
         return target
-    names = cells.texts(~cells.is_gap)
-    if not all(re.fullmatch("[-+]?[0-9]{1,100}", name) for name in names):
+    cells = Cells(tables, index, ())
+    is_used = np.bincount(cells.which, ~target.gaps) > 0
+    texts = cells.texts(is_used) if is_used.sum() <= MAX_CLASSES else []
+    are_plain = all(re.fullmatch(NUMBER, text) for text in texts)
+    if not are_plain or all(label_text(text) == label_text(float(text)) for text in texts):
         return target
-    merged = len(set(map(float, names))) < len(set(map(int, names)))
-    if merged or len(names) == 2:
-        return read_column(tables, index, replace(target.column, kind="text"), keys)
-    if 2 * len(names) > len(cells.which):
-        return target
-    name = target.column.name
-    message = (
-        f"the target {quoted(name)} has whole numbers too long to be held exactly. To read them as "
-        f"the names of classes, set categorical = {literal([name])}."
-    )
-    return replace(target, advice=MendableError(message, categorical=(name,)))
+    codes = np.where(is_used, is_used.cumsum() - 1, np.nan)[cells.which]
+    return Values(replace(target.column, categories=tuple(texts)), codes)
 
 
 def _is_spacer(train: Table, index: int, values: Values) -> bool:

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from torchbudget.data.reading.options import NUMBER as NUMBER
 from torchbudget.data.reading.table import TEXT, Table, as_text, place
 
-NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 # A number in any dress: with other marks, a currency, a percent sign, brackets or a unit.
 NUMBER_LIKE = (
     "['(]?[-+−]?[$€£¥]? ?[-+−]?[.,]?[0-9０-９][0-9０-９.,．'’ \u00a0\u202f]*([eE][-+]?[0-9]+)?"

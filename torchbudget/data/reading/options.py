@@ -15,6 +15,8 @@ from torchbudget.data.source import DataError
 Format = Literal["csv", "parquet", "npz", "libsvm", "xlsx", "arff"]
 RowCount = Annotated[Whole, Field(ge=0, lt=2**62)]
 
+NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
+
 _LISTED = 12
 _QUOTED = 60
 

@@ -3,9 +3,9 @@
 import csv
 import os
 import re
-import uuid
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from torchbudget.core.files import write_whole
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,22 +46,5 @@ def csv_text(frame: "pd.DataFrame") -> str:
 
 
 def write_csv(path: str | os.PathLike[str], frame: "pd.DataFrame") -> None:
-    write_whole(path, csv_text(frame).encode())
-
-
-def write_whole(path: str | os.PathLike[str], content: bytes) -> None:
-    """Replace a file at once, so that a failure leaves the old one."""
-    path = Path(path).expanduser()
-    if path.exists() and not path.is_file():  # such as a pipe
-        path.write_bytes(content)
-        return
-    final = path.resolve()
-    final.parent.mkdir(parents=True, exist_ok=True)
-    temporary = final.with_name(f".tmp-{uuid.uuid4().hex}")
-    try:
-        temporary.write_bytes(content)
-        temporary.replace(final)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        temporary.unlink(missing_ok=True)
+    """Without the byte-order mark, Excel would garble all but ASCII."""
+    write_whole(path, csv_text(frame).encode("utf-8-sig"))
