@@ -22,6 +22,7 @@ def spec():
     return {
         "seeds": 3,
         "curve": 4,
+        "validation": 0,
         "data": {"source": "digits", "classes": [3, 5], "normalize": True},
         "learners": [{"name": "aer", "k": [2, 4], "radius": 8}, {"name": "ss", "reg": [0.1, 1]}],
     }

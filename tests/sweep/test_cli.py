@@ -95,7 +95,7 @@ def test_a_fault_of_ours_while_a_spec_is_checked_is_not_blamed_on_it(command, sm
     def broken(*_):
         raise ValueError("ours")
 
-    monkeypatch.setattr("torchbudget.sweep.running.costs.build", broken)
+    monkeypatch.setattr("torchbudget.sweep.drivers.streams._build", broken)
     with pytest.raises(ValueError, match=r"^ours$"):
         command("sweep", small)
 

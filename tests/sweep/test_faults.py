@@ -11,10 +11,10 @@ import pandas as pd
 import pytest
 import torch
 
+from torchbudget.core.files import Bundle, DamagedError, read_bundle, write_bundle
 from torchbudget.sweep import SweepError, read_sweep
 from torchbudget.sweep.running import tile
 from torchbudget.sweep.running.batch import Batch
-from torchbudget.sweep.storage.files import Bundle, DamagedError, read_bundle, write_bundle
 
 
 @pytest.fixture
@@ -194,7 +194,7 @@ def test_a_batch_shrinks_after_running_out_of_memory(sweep, spec, monkeypatch, c
     expected, advance = sweep(spec, "roomy"), Batch.advance
 
     def cramped(batch, *arguments):
-        if batch.step and batch.learner.n_runs > 2:
+        if batch.step and batch.driver.learner.n_runs > 2:
             raise torch.OutOfMemoryError("CUDA out of memory.")
         advance(batch, *arguments)
 

@@ -13,9 +13,11 @@ from torchbudget.data import SOURCES, DataError
 from torchbudget.data.builtin.digits import Digits
 from torchbudget.data.file import File
 from torchbudget.sweep import SweepError, load_run, read_sweep
+from torchbudget.sweep.drivers.streams import AttributeDriver
 from torchbudget.sweep.results.tables import open_sweep
 from torchbudget.sweep.spec import grid as grids
-from torchbudget.sweep.spec import settings
+from torchbudget.sweep.spec.parsing import read_spec
+from torchbudget.sweep.storage.directory import Directory, Finished
 
 FORMAT_1 = Path(__file__).with_name("format-1")
 
@@ -67,25 +69,20 @@ def test_keys_that_a_later_release_adds_leave_runs_as_they_were(
         blur: float = 0.0
 
     sweep(spec)
-    path = Path("out/grid.safetensors")
-    from torchbudget.sweep.storage.files import read_bundle
-
-    keys_of = settings.keys_of
-    momentum = Parameter(0.5, POSITIVE)
-    later = lambda name: keys_of(name) | {"momentum": momentum} if name == "aer" else {}  # noqa: E731
+    keys = AttributeDriver.keys
+    later = lambda learner: keys(learner) | {"momentum": Parameter(0.5, POSITIVE)}  # noqa: E731
     monkeypatch.setitem(SOURCES, "digits", LaterDigits)
     monkeypatch.setattr(grids, "_defaults", grids._defaults.__wrapped__)
+    monkeypatch.setattr("torchbudget.sweep.storage.directory.__version__", "9.0")
     assert sweep(spec)["blur"].tolist() == [0] * 12
-    assert work_done() == [12]
+    assert (work_done(), read_sweep("out").n_finished) == ([12], 12)
 
-    monkeypatch.setattr(settings, "keys_of", later)
-    monkeypatch.setattr(grids, "__version__", "9.0")
-    stored = grids.Grid.stored(read_bundle(path)).settings
-    axes = {key: [value] for key, value in stored.row(0).items()}
-    assert axes["momentum"] == [0.5]
-    assert settings.Settings.of([axes | {"momentum": [0.1, 0.5]}]).find(stored).tolist() == [
-        *(1, -1, -1, -1)
-    ]
+    monkeypatch.setattr(AttributeDriver, "keys", later)
+    spec["learners"][0]["momentum"] = [0.1, 0.5]
+    finished = Finished(Directory(Path("out")), grids.expand(read_spec(spec))[0])
+    finished.refresh()
+    found = (finished.part(1) >= 0).reshape(-1, 3).all(1)
+    assert found.tolist() == [False, True, False, True, True, True]
 
 
 def test_changed_data_is_refused_with_nothing_overwritten(sweep, table, files, work_done):

@@ -9,6 +9,7 @@ import torch
 
 from scripts.gpu_simulator import simulated_cuda
 from torchbudget.core import cgroups, memory
+from torchbudget.core.files import read_bundle
 from torchbudget.sweep import SweepError
 from torchbudget.sweep.running import machine, trial
 from torchbudget.sweep.running.batch import Batch
@@ -16,7 +17,6 @@ from torchbudget.sweep.running.machine import Machine
 from torchbudget.sweep.running.plan import cut
 from torchbudget.sweep.running.run import Sweep
 from torchbudget.sweep.running.streams import StoredStreams
-from torchbudget.sweep.storage.files import read_bundle
 
 WIDE = {"source": "tsybakov", "n_features": 784, "n_examples": 11_000}
 GRIDS = {
@@ -31,7 +31,7 @@ def learnt(monkeypatch):
     found, points = set(), Batch.points
 
     def recorded(batch):
-        learner = batch.learner
+        learner = batch.driver.learner
         found.add((type(learner).__name__, learner.device.type, learner.backend))
         return points(batch)
 
@@ -96,7 +96,7 @@ def test_a_real_trial_keeps_learners_off_a_slow_or_broken_card(
     advance, clock = Batch.advance, [0.0]
 
     def timed(batch, *arguments, **options):
-        on_card = batch.learner.device.type == "cuda"
+        on_card = batch.driver.learner.device.type == "cuda"
         if on_card and fault:
             raise fault
         advance(batch, *arguments, **options)

@@ -14,10 +14,10 @@ import torch
 from sklearn import metrics as oracle
 
 import torchbudget as tb
+from torchbudget.data.split import stream_order
 from torchbudget.sweep import SweepError, load_run, read_sweep
 from torchbudget.sweep.results.status import status_text
 from torchbudget.sweep.running.metrics import measured
-from torchbudget.sweep.running.streams import permutation
 from torchbudget.sweep.spec.grid import expand
 from torchbudget.sweep.spec.parsing import read_spec
 from torchbudget.sweep.spec.provenance import Metric
@@ -101,7 +101,7 @@ def test_named_code_gives_what_it_gives_by_hand(sweep):
             torch.manual_seed(row.seed)
             x, y, x_test, y_test = mine.rows(row.seed, row.noise)
         learner = mine.Band(3, width=row.width, seed=row.seed)
-        learner.learn(x, 2 * y - 1, order=permutation(80, row.seed)[:60])
+        learner.learn(x, 2 * y - 1, order=stream_order(80, row.seed)[:60])
         outputs = learner(x_test)
         assert row.labels_queried == learner.labels_queried
         assert row.test_auc == pytest.approx(oracle.roc_auc_score(y_test, outputs[:, 0]))

@@ -7,13 +7,13 @@ import torch
 from pytest import approx  # noqa: PT013
 
 import torchbudget as tb
+from torchbudget.data.split import stream_order
 from torchbudget.sweep import SweepError, load_run, read_sweep
-from torchbudget.sweep.running.streams import permutation
 
 POOL = {"name": "pool-sampler", "strategy": ["auto", "random"], "max_labels": 25}
 
 
-@pytest.mark.parametrize(("classes", "validation"), [([3, 5], None), ([1, 4, 7], 0.25)])
+@pytest.mark.parametrize(("classes", "validation"), [([3, 5], 0), ([1, 4, 7], 0.25)])
 def test_each_point_is_what_a_lone_pool_gives(sweep, classes, validation):
     keys = {"source": "digits", "classes": classes}
     spec = {"seeds": 2, "curve": [7, 20], "validation": validation, "data": keys}
@@ -23,8 +23,8 @@ def test_each_point_is_what_a_lone_pool_gives(sweep, classes, validation):
     assert (curves["test_auc"][2::3] > 0.8).all()
     y, y_test = (part.clamp_min(0).long() for part in (data.y, data.y_test))
     for row in curves.itertuples():
-        n_held = round((validation or 0) * len(y))
-        rows = np.sort(permutation(len(y), row.seed)[: len(y) - n_held])
+        n_held = round(validation * len(y))
+        rows = np.sort(stream_order(len(y), row.seed)[: len(y) - n_held])
         pool = tb.PoolSampler(data.x[rows], len(classes), strategy=row.strategy, seed=row.seed)
         pool.learn(y[rows], row.step)
         wrong = pool(data.x_test)[:, 0].argmax(1) != y_test

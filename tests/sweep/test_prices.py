@@ -14,7 +14,7 @@ COLUMNS = {"age": range(1), "Chest pain": range(1, 4), "chol": range(4, 5), "fbs
 
 def by_number(**keys):
     settings = {key: prices.as_setting(key, value) for key, value in keys.items()}
-    return prices.by_number(settings, COLUMNS, 6)
+    return prices.as_arguments(settings, COLUMNS, 6)
 
 
 def test_names_become_numbers_and_a_question_one_purchase():

@@ -9,8 +9,8 @@ import torch
 from pytest import approx  # noqa: PT013
 
 import torchbudget as tb
+from torchbudget.data.split import stream_order
 from torchbudget.sweep import SweepError, best_settings, load_run, read_sweep
-from torchbudget.sweep.running.streams import permutation
 
 
 def scores(learner, x, y):
@@ -20,7 +20,11 @@ def scores(learner, x, y):
 
 
 def digits(**keys):
-    return tb.data.load("digits", **{"classes": [3, 5], "normalize": True} | keys)
+    return stored("digits", **{"classes": [3, 5], "normalize": True} | keys)
+
+
+def stored(source, seed=0, for_samplers=False, **keys):
+    return tb.data.SOURCES[source](**keys).load(seed, for_samplers=for_samplers)
 
 
 def test_every_point_of_every_curve_is_what_a_lone_learner_gives(sweep, spec):
@@ -33,7 +37,7 @@ def test_every_point_of_every_curve_is_what_a_lone_learner_gives(sweep, spec):
             if row.learner == "aer"
             else tb.SS(64, reg=row.reg)
         )
-        learner.learn(data.x, data.y, order=permutation(len(data.y), row.seed)[: row.step])
+        learner.learn(data.x, data.y, order=stream_order(len(data.y), row.seed)[: row.step])
         assert [row.test_mse, row.test_error] == scores(learner, data.x_test, data.y_test)
         if row.learner == "aer":
             assert (row.attributes_read, row.labels_queried) == (row.k * row.step, row.step)
@@ -55,7 +59,7 @@ def test_folds_are_scored_on_the_rows_that_they_did_not_learn_from(sweep, spec, 
     assert len(results) == 3 * 3 * 4
     for row in results.itertuples():
         data = digits(seed=row.seed, **keys)
-        order = permutation(len(data.y), row.seed)
+        order = stream_order(len(data.y), row.seed)
         held = order[:0] if pd.isna(row.fold) else order[int(row.fold) :: 3]
         kept = order[~np.isin(order, held)]
         learner = (
@@ -82,9 +86,9 @@ def test_sparse_rows_with_a_validation_share_and_a_split_for_each_seed(sweep):
     keys = {"source": "file", "path": "wide.svm"}
     spec = {"seeds": 3, "validation": 0.25, "data": keys, "learners": [{"name": "ss"}]}
     for row in sweep(spec).itertuples():
-        data = tb.data.load(seed=row.seed, for_samplers=True, **keys)
+        data = stored(seed=row.seed, for_samplers=True, **keys)
         assert data.x.layout == torch.sparse_csr
-        order, learner = permutation(40, row.seed), tb.SS(data.x.shape[1])
+        order, learner = stream_order(40, row.seed), tb.SS(data.x.shape[1])
         learner.learn(data.x, data.y, order=order[:30])
         held = data.x.to_dense()[order[30:]], data.y[order[30:]]
         assert [row.validation_mse, row.validation_error] == scores(learner, *held)
@@ -112,9 +116,11 @@ def test_several_classes_run_one_against_the_rest(sweep):
     keys = {"classes": [1, 4, 7], "n_examples": 80}
     data = {"source": "digits", "normalize": True} | keys
     learners = [{"name": "ss", "kernel": ["linear", "rbf"]}]
-    for row in sweep({"seeds": 2, "data": data, "learners": learners}).itertuples():
+    for row in sweep(
+        {"seeds": 2, "validation": 0, "data": data, "learners": learners}
+    ).itertuples():
         rows, module = digits(seed=row.seed, **keys), tb.OneVsRest(tb.SS(64, kernel=row.kernel), 3)
-        module.learn(rows.x, rows.y, order=permutation(80, row.seed))
+        module.learn(rows.x, rows.y, order=stream_order(80, row.seed))
         margins, signs = module(rows.x_test)[:, 0], 2 * torch.eye(3)[rows.y_test] - 1
         assert row.test_error == approx((margins.argmax(1) != rows.y_test).double().mean().item())
         assert row.test_mse == approx((margins - signs).square().mean().item())

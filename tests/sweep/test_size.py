@@ -44,7 +44,7 @@ def test_two_thousand_wide_matrices_are_planned_within_256_mb():
 
 def test_small_batches_give_the_same_results_and_leave_no_matrices(sweep, at_block):
     spec, sizes = wide_rls(16), []
-    at_block(1, lambda batch: sizes.append(batch.learner.n_runs))
+    at_block(1, lambda batch: sizes.append(batch.driver.learner.n_runs))
     pd.testing.assert_frame_equal(sweep(spec, memory="50MB"), sweep(spec, "roomy"))
     assert sizes == [2]
     assert len(list(Path("out/parts").iterdir())) == 2

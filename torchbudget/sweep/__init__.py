@@ -1,4 +1,7 @@
-"""Sweeps: spec → grid → plan → tiles → parts → tables."""
+"""Sweeps: spec → grid → plan → tiles → parts → tables.
+
+Each of these imports only those before it: drivers, spec, storage, results, running, replay.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -6,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from torchbudget.sweep.errors import SweepError
 
 if TYPE_CHECKING:
+    from torchbudget.sweep.replay import load_run
     from torchbudget.sweep.results.comparing import compare
     from torchbudget.sweep.results.ranking import best_settings
     from torchbudget.sweep.results.reading import read_sweep
-    from torchbudget.sweep.results.replay import load_run
     from torchbudget.sweep.results.tables import SweepTables
     from torchbudget.sweep.running.run import run_sweep
 
@@ -28,7 +31,7 @@ _MODULES = {
     "SweepTables": "results.tables",
     "best_settings": "results.ranking",
     "compare": "results.comparing",
-    "load_run": "results.replay",
+    "load_run": "replay",
     "read_sweep": "results.reading",
     "run_sweep": "running.run",
 }

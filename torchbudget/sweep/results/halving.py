@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchbudget.core.description import Role
-from torchbudget.sweep.results.contests import PAID, budget_keys, criteria, standings
+from torchbudget.sweep.contests import contest_keys, criteria, standings
+from torchbudget.sweep.measures import PAID, TOTAL_COST
 from torchbudget.sweep.spec.grid import Grid
 from torchbudget.sweep.spec.options import Halving
 from torchbudget.sweep.storage.directory import STATUSES, Finished
@@ -75,17 +75,16 @@ def outcomes(finished: Finished, halving: Halving | None) -> Outcomes:
 
 
 def rivals(grid: Grid) -> np.ndarray:
-    """Return a number [settings] that is equal for the same learner on the same budget."""
+    """Return a number [settings] that is equal for settings that are a choice among themselves."""
     settings = grid.settings
     given = {
         key: np.array([value is not None for value in values] + [False])[settings.column(key)]
         for key, values in settings.levels.items()
     }
     learners = [grid.learners[name] for name in settings.levels["learner"]]
-    budgets, appetites = (
-        [it.having(role) for it in learners] for role in (Role.BUDGET, Role.SPENDING_RULE)
-    )
-    return settings.groups(budget_keys(settings.column("learner"), budgets, appetites, given))
+    # Edition 1 took a strategy for a setting.
+    keys = contest_keys(settings.column("learner"), learners, given, grid.rank_by, grid.edition > 1)
+    return settings.groups(keys)
 
 
 def _scores(finished: Finished, divisor: int, tried: np.ndarray) -> list[np.ndarray]:
@@ -113,7 +112,12 @@ def _scores(finished: Finished, divisor: int, tried: np.ndarray) -> list[np.ndar
         for criterion in criteria(family, grid.rank_by)[::-1]:
             if criterion.on_validation:
                 values = criterion.sign * mean(criterion.column)
-                loss = np.where(own & (own & ~np.isnan(values)).any(0), values, loss)
+                applies = own & ~np.isnan(values)
+                if criterion.column.endswith(TOTAL_COST):  # the money is in the score
+                    spent = np.where(applies, 0, spent)
+                else:
+                    applies = own & applies.any(0)
+                loss = np.where(applies, values, loss)
     scores = [np.where(diverged, np.inf, values) for values in (loss, mean("validation_mse"))]
     if grid.halving_rule == 1:
         return [*scores, np.zeros_like(spent), np.ones_like(diverged)]

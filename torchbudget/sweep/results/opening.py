@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from torchbudget.core.files import DamagedError, read_bundle
 from torchbudget.sweep.errors import SweepError
+from torchbudget.sweep.measures import N_BLOCKS
 from torchbudget.sweep.results.halving import outcomes
 from torchbudget.sweep.spec.grid import Grid
 from torchbudget.sweep.spec.options import Halving
-from torchbudget.sweep.storage.directory import STATUSES, Directory, Finished
-from torchbudget.sweep.storage.files import DamagedError, read_bundle
+from torchbudget.sweep.storage.directory import BLOCKS, STATUSES, Directory, Finished
 
 
 class Parts(NamedTuple):
@@ -23,12 +24,12 @@ class Parts(NamedTuple):
     of_run: np.ndarray  # a position in paths
 
     def points(
-        self, runs: np.ndarray, names: list[str]
+        self, runs: np.ndarray, names: list[str], blocked: str | None = None
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Yield the points of these runs, which are sorted, a part at a time.
 
         Each point has its run's position in ``runs``, its own in that run's curve, and its values
-        as a column of [names, points].
+        as a column of [names, points]. The measure ``blocked`` adds a row for each of its blocks.
         """
         parts = self.of_run[runs]
         for index in np.unique(parts).tolist():
@@ -36,7 +37,10 @@ class Parts(NamedTuple):
             theirs, counts = self.grid.locate(part), part.arrays["n_points"]
             at = np.searchsorted(runs, theirs).clip(max=len(runs) - 1)
             used = np.flatnonzero(np.repeat((runs[at] == theirs) & (parts[at] == index), counts))
-            values, measures = np.full((len(names), len(used)), np.nan), part.header["measures"]
+            values = np.full((len(names) + N_BLOCKS * bool(blocked), len(used)), np.nan)
+            measures = part.header["measures"]
+            if (blocks := part.arrays.get(f"{BLOCKS}{blocked}")) is not None:
+                values[len(names) :] = blocks[used].T
             for row, name in enumerate(names):
                 if name in measures:
                     values[row] = part.arrays["points"][used, measures.index(name)]

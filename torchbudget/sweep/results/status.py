@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 from torchbudget.sweep.results.halving import rounds
 from torchbudget.sweep.results.opening import Records, open_directory
 from torchbudget.sweep.storage.directory import STATUSES
-from torchbudget.sweep.storage.files import is_locked
+from torchbudget.sweep.storage.locks import is_locked
 from torchbudget.sweep.units import duration_text
 
 

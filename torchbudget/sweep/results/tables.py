@@ -9,17 +9,20 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from torchbudget.sweep.measures import AREA
 from torchbudget.sweep.results.opening import Records, open_directory
 from torchbudget.sweep.results.terms import Terms
 from torchbudget.sweep.spec.data_tables import standalone
+from torchbudget.sweep.spec.grid import EDITION
 from torchbudget.sweep.spec.options import Halving
 from torchbudget.sweep.storage.directory import STATUSES, Finished
-from torchbudget.sweep.storage.files import replacing
 
 _COUNTS = ("examples_seen", "attributes_read", "labels_queried", "examples_stored")
 _SCORES = ("test_mse", "test_error", "validation_mse", "validation_error")
 _WHERE_THEY_APPLY = ("online_error", "online_f1", "regret", "risk", "cost")
+_NOT_SHOWN = ("status", "step", "n_points", "test_rows", "test_overlap")
 _VERSION = "learner_version"
+_AREAS = [f"test_{AREA}", f"validation_{AREA}"]
 _ROWS_A_GROUP = 2**16
 
 
@@ -50,7 +53,10 @@ class Tables(Records):
         self.learner_columns, self.data_columns = list(self._levels)[1:], list(self._data)
         extra = [name for name in _WHERE_THEY_APPLY if name in finished.measures()]
         extra += [f"{rows}_{m.name}" for rows in ("test", "validation") for m in self.grid.metrics]
+        extra += sorted(finished.measures() - {*_NOT_SHOWN, *_COUNTS, _VERSION})  # a driver's own
         self._reals = list(dict.fromkeys([*_SCORES, *extra]))
+        self._of_whole_curves = [] if AREA in (m.name for m in self.grid.metrics) else _AREAS
+        self._predicts = any(info.family == "prediction" for info in self.grid.learners.values())
         self.measures = ["status", *_COUNTS, *self._reals, _VERSION]
         self.names = [*dict.fromkeys([*self._levels, *self._data]), "seed", "fold", *self.measures]
 
@@ -64,7 +70,7 @@ class Tables(Records):
 
     def curves(self, memory: int, names: Collection[str] | None = None) -> Iterator[pa.Table]:
         """Yield the curves in order, gathering no more of them at a time than fits."""
-        wanted = self._among(names)
+        wanted = [name for name in self._among(names) if name not in self._of_whole_curves]
         wanted.insert(sum(name not in self.measures for name in wanted), "step")
         stored = [name for name in wanted if name in ("step", *self.measures[:-1])]
         counts = self.last("n_points")[self.runs].astype(np.int64)
@@ -95,7 +101,7 @@ class Tables(Records):
             # Measures seldom repeat, so a dictionary of their values would be wasted work.
             coded = [key for key in first.column_names if key not in self._reals]
             with (
-                replacing(directory.path / f"{name}.parquet", directory.work) as temporary,
+                directory.replacing(directory.path / f"{name}.parquet") as temporary,
                 pq.ParquetWriter(temporary, first.schema, use_dictionary=coded) as writer,
             ):
                 writer.write_table(first)
@@ -139,7 +145,13 @@ class Tables(Records):
                 yield name, pick(pa.array(STATUSES), self.statuses(runs, measure(name)))
             else:
                 column = pa.array(measure(name), from_pandas=True)
-                yield name, column if name in self._reals else column.cast(pa.int64(), safe=False)
+                is_mean = name == "attributes_read" and self._predicts  # over the test rows
+                yield (
+                    name,
+                    column
+                    if is_mean or name in self._reals
+                    else column.cast(pa.int64(), safe=False),
+                )
 
 
 def open_sweep(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Tables]:
@@ -156,6 +168,10 @@ def summarise(
 ) -> SweepTables:
     frame = results if isinstance(results, pd.DataFrame) else results.to_pandas()
     spec = standalone(manifest["spec"], tables.finished.directory.spec_folder(manifest))
+    if share := tables.grid.splits[0].share:
+        spec["validation"] = share
+    if tables.grid.edition != EDITION:
+        spec["edition"] = tables.grid.edition
     Terms.of(tables.grid, spec).attach(frame)
     return SweepTables(
         frame,

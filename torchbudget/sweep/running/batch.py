@@ -1,4 +1,4 @@
-"""One learner object, with its streams and the scores of its runs so far."""
+"""One job's driver, with its rows and the scores of its runs so far."""
 
 import time
 from collections.abc import Iterator
@@ -7,60 +7,59 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchbudget.core.description import coefficients
 from torchbudget.data.source import Generator
-from torchbudget.sweep.running.building import build, inner
+from torchbudget.sweep.drivers.base import Job, Predictor, Shape
+from torchbudget.sweep.drivers.streams import inner  # noqa: F401
+from torchbudget.sweep.running.blocks import Scores, row_means
 from torchbudget.sweep.running.loading import Loader
-from torchbudget.sweep.running.pools import Labelling
-from torchbudget.sweep.running.scores import holdout_scores, over_its_floor, regret, scores_of
-from torchbudget.sweep.running.streams import (
-    GeneratedStreams,
-    Holdout,
-    Shape,
-    StoredStreams,
-    Streams,
+from torchbudget.sweep.running.machine import Machine
+from torchbudget.sweep.running.scores import (
+    blocked_measures,
+    linear_margins,
+    over_its_floor,
+    scored,
 )
-from torchbudget.sweep.spec.catalogue import is_pool
+from torchbudget.sweep.running.streams import GeneratedStreams, Holdout, StoredStreams, Streams
+from torchbudget.sweep.spec import prices
 from torchbudget.sweep.spec.grid import Grid
 from torchbudget.sweep.spec.metrics import ALWAYS_SCORED, NEED_CLASSES
-from torchbudget.sweep.storage.directory import STATUSES
-
-_FIRST_POINT = 10
-_WIDEST_CURVE = 1000  # the last point over the first
+from torchbudget.sweep.spec.settings import Settings
+from torchbudget.sweep.storage.directory import BLOCKS, STATUSES
 
 
-def curve_steps(curve: int | list[int], n_rows: int) -> np.ndarray:
-    """Return the steps, before the end, at which runs on this many rows are scored."""
-    if isinstance(curve, list):
-        return np.array(curve)
-    first = min(max(_FIRST_POINT, n_rows / _WIDEST_CURVE), n_rows)
-    return np.unique(np.geomspace(first, n_rows, curve)[:-1].round().astype(np.int64))
+def job_of(
+    grid: Grid, settings: Settings, seeds: np.ndarray, shape: Shape, machine: Machine, divisor: int
+) -> Job:
+    """Return the job of one run for each of the settings."""
+    name = settings.levels["learner"][0]
+    learner = grid.learners[name]
+    keys = {
+        key: values[0] if len(values) == 1 else [values[i] for i in settings.column(key).tolist()]
+        for key, values in settings.levels.items()
+        if key != "learner"
+    }
+    keys |= learner.contestants_in(keys)
+    lists = {key: keys[key] for key in learner.list_keys}
+    keys |= prices.as_arguments(lists, dict(shape.columns), shape.n_features)
+    resources = machine.device, machine.backend, machine.memory
+    return Job(name, learner.cls, keys, seeds, shape, *resources, divisor, grid.edition)
 
 
 class Batch:
     """Runs of one task that differ only in per-run parameters, seed and split."""
 
     def __init__(
-        self,
-        grid: Grid,
-        load: Loader,
-        runs: np.ndarray,
-        divisor: int,
-        device: torch.device,
-        backend: str = "auto",
+        self, grid: Grid, load: Loader, runs: np.ndarray, divisor: int, machine: Machine
     ) -> None:
-        places = grid.places(runs)
+        places, device = grid.places(runs), machine.device
         task, settings = int(places.task[0]), grid.settings.take(places.setting)
         self.seeds = grid.seeds[places.seed]
         splits = [grid.splits[index] for index in places.split.tolist()]
-        info = grid.learners[settings.levels["learner"][0]]
-        self._is_sampler = info.family == "labels"
-        self._is_priced = any(
-            v for key in ("prices", "panels") for v in settings.levels.get(key, ())
-        )
-        loaded: dict[int, Any] = load.for_learner(task, self.seeds.tolist(), info)
+        family = grid.learners[settings.levels["learner"][0]].driver
+        self._overlap = load.test_overlap(task, grid.seeds, family)
+        loaded: dict[int, Any] = load(task, self.seeds.tolist(), family)
         data = loaded[int(self.seeds[0])]
-        self._shape = Shape.of(load.sources[task], data)
+        self._shape, self._rank_by = load.shape(task, data, family), grid.rank_by
         self._metrics = [
             m for m in grid.metrics if m.code or self._shape.n_classes or m.name not in NEED_CLASSES
         ]
@@ -69,46 +68,33 @@ class Batch:
             if isinstance(data, Generator)
             else StoredStreams([loaded[s] for s in self.seeds.tolist()], self.seeds, splits, device)
         )
-        self._labelling, lengths = None, self._streams.lengths
-        about = self._shape, device, backend
-        if is_pool(info.cls):
-            self._labelling = Labelling(
-                info.cls, settings, self.seeds, self._streams.pool(), *about
-            )
-            self.module = self._labelling.sampler
-            lengths = np.full(len(runs), self._labelling.n_labels)
-            early = self._labelling.whole_batches(curve_steps(grid.curve, max(lengths[0], 1)))
-        else:
-            self.module = build(info.cls, settings, self.seeds, lengths, *about)
-            early = curve_steps(grid.curve, self._shape.n_rows)
-        self.learner = inner(self.module)
-        self._ends = np.maximum(lengths // divisor, 1)
-        self._streams.end_at(self._ends)
+        job = job_of(grid, settings, self.seeds, self._shape, machine, divisor)
+        self.driver = family(job, self._streams)
+        self._ends = np.maximum(self.driver.lengths // divisor, 1)
+        if not family.takes_rows_whole:
+            self._streams.end_at(self._ends)
         self._is_fold = np.array([split.n_folds > 0 for split in splits])
         self.n_steps, self.step = int(self._ends.max()), 0
+        early = self.driver.stops(grid.curve)
         self.stops = [*early[early < self._ends[~self._is_fold].max(initial=0)].tolist()]
         self.stops.append(self.n_steps)
         self.kernel_seconds = 0.0
         self._tests: list[Holdout] | None = None
-        self._scores: dict[str, np.ndarray] = {}  # [runs, stops] each; NaN where not scored
-        self._regret = torch.zeros(len(runs), dtype=torch.float64, device=device)
-        self._has_regret = False
+        # [runs, stops] each, or for blocks [runs, stops, blocks]; NaN where not scored.
+        self._scores: dict[str, np.ndarray] = {}
 
     @property
     def run_steps(self) -> int:
         return int(np.minimum(self._ends, self.step).sum())
 
-    def advance(self, block_steps: int, scored: bool = True) -> None:
-        """Learn up to the next multiple of ``block_steps``, or the next point of the curve."""
+    def advance(self, most_steps: int, scored: bool = True) -> None:
+        """Learn up to the end of a block, or to the next point of the curve."""
         point = int(np.searchsorted(self.stops, self.step, side="right"))
-        block_steps = self._labelling.batch if self._labelling else block_steps
+        block_steps = self.driver.block_steps(most_steps, self.step)
         stop = min(self.stops[point], (self.step // block_steps + 1) * block_steps)
-        if self._labelling:
-            started = time.perf_counter()
-            self._labelling.advance_to(stop)
-            self.kernel_seconds += time.perf_counter() - started
-        else:
-            self._learn(self._streams.block(self.step, stop), scored)
+        started = time.perf_counter()
+        self.driver.advance(self.step, stop, scored)
+        self.kernel_seconds += time.perf_counter() - started
         self.step = stop
         if scored and stop == self.stops[point]:
             self.score(point)
@@ -116,12 +102,12 @@ class Batch:
     def score(self, point: int) -> None:
         is_last = point == len(self.stops) - 1
         due = is_last | ((self.step < self._ends) & ~self._is_fold)
-        chosen = np.flatnonzero(due)
-        module = self.module if due.all() else self.module.select(torch.from_numpy(chosen))
-        for name, values in self._measures(module, due):
+        for name, values in self._measures(due, is_last):
             if name not in self._scores:
-                self._scores[name] = np.full((len(due), len(self.stops)), np.nan)
-            self._scores[name][chosen, point] = values
+                shape = len(due), len(self.stops), *values.shape[1:]
+                dtype = values.dtype if values.ndim > 1 else np.float64
+                self._scores[name] = np.full(shape, np.nan, dtype)
+            self._scores[name][due, point] = values
 
     def points(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """Return each measure at every point, run after run, and each run's number of points."""
@@ -129,106 +115,104 @@ class Batch:
         return {name: values[scored] for name, values in self._scores.items()}, scored.sum(1)
 
     def weights(self) -> dict[str, np.ndarray]:
-        if (linear := coefficients(self.learner)) is None:
+        predictor = self.driver.predictor(np.arange(len(self.seeds)))
+        if predictor is None or predictor.linear is None:
             return {}
         # In float64: beside a column with a large offset, the bias cancels most of the product.
-        weight, bias = (part.cpu().numpy() for part in linear)
+        weight, bias = (part.cpu().numpy() for part in predictor.linear)
         return {"weight": weight, "bias": bias}
 
     def state(self) -> dict[str, np.ndarray]:
         """Return views of everything that ``restore`` needs."""
-        tensors = self.learner.state_dict(keep_vars=True)
+        tensors = self.driver.state()
         return (
-            {f"learner.{name}": tensor.cpu().numpy() for name, tensor in tensors.items()}
+            {f"learner.{name}": tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
             | {f"score.{name}": values for name, values in self._scores.items()}
-            | {"step": np.array(self.step), "regret": self._regret.cpu().numpy()}
+            | {"step": np.array(self.step), "seeds": self.seeds}
         )
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
-        tensors = {name: torch.from_numpy(a) for name, a in within(state, "learner.").items()}
-        self.learner.load_state_dict(tensors)
+        arrays = within(state, "learner.")
+        if "regret" in state and "regret" in self.driver.state():  # formats 1 and 2 held it apart
+            arrays["regret"] = state["regret"]
+        self.driver.restore({name: torch.from_numpy(array) for name, array in arrays.items()})
         self._scores, self.step = within(state, "score."), int(state["step"])
-        self._regret.copy_(torch.from_numpy(state["regret"]))
 
-    def _learn(self, block: dict[str, torch.Tensor], scored: bool) -> None:
-        best = None
-        if scored and self._is_sampler and isinstance(self._streams, GeneratedStreams):
-            best = self._streams.generator.best_margin(self._streams.seeds, block["x"])
-        started = time.perf_counter()
-        trace = self.module.learn(**block, trace=best is not None)
-        self.kernel_seconds += time.perf_counter() - started
-        if best is not None:
-            self._regret += regret(trace.margin, best, block["stream"])
-            self._has_regret = True
+    def _measures(self, due: np.ndarray, is_last: bool) -> Iterator[tuple[str, np.ndarray]]:
+        """Yield each measure of the runs that are due."""
+        chosen = np.flatnonzero(due)
+        predictor = self.driver.predictor(chosen)
+        linear = predictor and predictor.linear
+        before = np.concatenate([[0], due.cumsum()])  # turns a span of the batch into one of chosen
+        found: dict[str, np.ndarray] = {}
+        diverged = np.zeros(len(chosen), bool)
+        blocked = blocked_measures(self._metrics, self._rank_by, is_last)
+        for rows, holdouts, wanted in (
+            ("validation", self._streams.validations(due), np.ones(len(chosen), bool)),
+            ("test", self._tests_for(predictor), ~self._is_fold[due]),
+        ):
+            for holdout in holdouts:
+                first, stop = before[[holdout.runs.start, holdout.runs.stop]]
+                if not len(runs := first + np.flatnonzero(wanted[first:stop])):
+                    continue
+                in_blocks = blocked if rows == "test" else []
+                for name, values in self._scored(predictor, chosen, runs, holdout, rows, in_blocks):
+                    if name not in found:
+                        found[name] = np.full(
+                            (len(chosen), *values.shape[1:]), np.nan, values.dtype
+                        )
+                    found[name][runs] = values
+                diverged[runs] |= ~np.isfinite(found[f"{rows}_mse"][runs])
+        yield from found.items()
+        for name, counts in self.driver.counters().items():
+            yield name, counts.cpu().numpy()[chosen]
+        if linear and (risk := self._streams.risk(self.seeds[chosen], *linear)) is not None:
+            yield "risk", risk.cpu().numpy()
+        status = np.array([STATUSES.index(status) for status in self.driver.status()])[chosen]
+        yield "status", np.where(diverged, STATUSES.index("diverged"), status)
+        yield "step", np.minimum(self._ends[due], self.step)
 
-    def _tests_for(self, linear: object) -> list[Holdout]:
+    def _scored(
+        self,
+        predictor: Predictor | None,
+        chosen: np.ndarray,
+        runs: np.ndarray,
+        holdout: Holdout,
+        rows: str,
+        blocked: list[str],
+    ) -> Iterator[tuple[str, np.ndarray]]:
+        """Yield the scores of ``chosen[runs]`` on one set of held-out rows."""
+        per_row: dict[str, Scores] = {}
+        if predictor:
+            margins = linear_margins(*predictor, torch.from_numpy(runs), holdout)
+        else:
+            outputs = self.driver.outputs(chosen[runs], holdout.x, holdout.y)
+            per_row = {name: row_means(values) for name, values in outputs.per_row.items()}
+            margins = iter([outputs.margins])
+        usual = scored(margins, holdout.y, self._metrics, blocked, self._shape.positive)
+        names = [*ALWAYS_SCORED, *(metric.name for metric in self._metrics), *per_row]
+        scores = Scores.joined([usual, *per_row.values()])
+        for name, whole, blocks in zip(names, *scores, strict=True):
+            if self._shape.n_classes or name != "error":
+                yield f"{rows}_{name}", whole
+                if blocked and name in (*blocked, *per_row):
+                    yield f"{BLOCKS}{rows}_{name}", blocks
+        if rows == "test":
+            yield "test_rows", np.full(len(runs), float(len(holdout.y)))
+            yield "test_overlap", np.full(len(runs), self._overlap)
+
+    def _tests_for(self, predictor: Predictor | None) -> list[Holdout]:
         if self._tests is None:
             self._tests = list(self._streams.tests())
-            if linear and self.learner.dtype == torch.float32:
+            if predictor and predictor.linear and predictor.module.dtype == torch.float32:
                 n_scorings = len(self.seeds) * len(self.stops) // max(len(self._tests), 1)
                 self._tests = [over_its_floor(holdout, n_scorings) for holdout in self._tests]
         return self._tests
 
-    def _scored(self, module: Any, linear: Any, runs: np.ndarray, holdout: Holdout) -> np.ndarray:
-        if self._labelling:
-            margins = self._labelling.margins(holdout.x)[runs]
-            return scores_of([margins], holdout.y, self._metrics)
-        return holdout_scores(module, linear, torch.from_numpy(runs), holdout, self._metrics)
-
-    def _counters(self, learner: Any) -> dict[str, torch.Tensor]:
-        seen = learner.examples_seen
-        if not self._is_sampler:
-            found = {"attributes_read": learner.attributes_read, "labels_queried": seen}
-            return found | {"examples_seen": seen}
-        if self._labelling:  # it has looked at every row, and keeps every label
-            found, seen = {"examples_stored": seen}, torch.full_like(seen, learner.n_rows)
-        else:
-            found = {
-                "examples_stored": learner.examples_stored,
-                "online_error": learner.online_mistakes.double() / seen,
-                "online_f1": learner.online_f1,
-            }
-        return found | {
-            "examples_seen": seen,
-            "attributes_read": seen * self._shape.n_features,
-            "labels_queried": learner.labels_queried,
-        }
-
-    def _measures(self, module: Any, due: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-        learner: Any = inner(module)
-        linear, found = coefficients(learner), self._counters(learner)
-        if self._is_priced:
-            found["cost"] = learner.cost
-        if self._has_regret:
-            found["regret"] = self._regret
-        if linear and isinstance(self._streams, GeneratedStreams):
-            risk = self._streams.generator.risk(self.seeds.tolist(), *linear)
-            found |= {} if risk is None else {"risk": risk}
-        status = np.array([STATUSES.index(status) for status in learner.status])
-        before = np.concatenate([[0], due.cumsum()])  # turns a span of the batch into one of module
-        measures = [*ALWAYS_SCORED, *(metric.name for metric in self._metrics)]
-        for name, holdouts, wanted in (
-            ("test", self._tests_for(linear), ~self._is_fold[due]),
-            ("validation", self._streams.validations(due), np.ones(len(status), bool)),
-        ):
-            scores = np.full((len(measures), len(status)), np.nan)
-            for holdout in holdouts:
-                first, stop = before[[holdout.runs.start, holdout.runs.stop]]
-                if len(runs := first + np.flatnonzero(wanted[first:stop])):
-                    scores[:, runs] = self._scored(module, linear, runs, holdout)
-                    status[runs[~np.isfinite(scores[0, runs])]] = STATUSES.index("diverged")
-            if not np.isnan(scores[1]).all():
-                for measure, values in zip(measures, scores, strict=True):
-                    if self._shape.n_classes or measure != "error":
-                        yield f"{name}_{measure}", values
-        yield from ((name, values.cpu().numpy()) for name, values in found.items())
-        yield "step", np.minimum(self._ends[due], self.step)
-        yield "status", status
-
 
 def saved_runs(state: dict[str, np.ndarray]) -> int:
     """Return the number of runs in what ``Batch.state`` gave, or 0 for no state."""
-    return len(state.get("learner.seed", ()))
+    return len(state.get("seeds", state.get("learner.seed", ())))  # the second, before format 3
 
 
 def within(arrays: dict[str, np.ndarray], prefix: str) -> dict[str, np.ndarray]:

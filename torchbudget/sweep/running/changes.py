@@ -5,9 +5,9 @@ from contextlib import suppress
 
 import numpy as np
 
+from torchbudget.core.files import DamagedError, read_bundle
 from torchbudget.sweep.spec.grid import Grid
 from torchbudget.sweep.storage.directory import Finished, version_of
-from torchbudget.sweep.storage.files import DamagedError, read_bundle
 
 
 def edits(finished: Finished) -> Iterator[str]:
@@ -19,6 +19,9 @@ def edits(finished: Finished) -> Iterator[str]:
     before, now = (_digests(grid) for grid in (old, new))
     for name in dict.fromkeys(key[0] for key in now if before.get(key, now[key]) != now[key]):
         yield f"{name} has changed. Runs that it made before do not count, and are computed again."
+    if old.splits[0] != new.splits[0]:
+        shares = f"{new.splits[0].share:g}, and was {old.splits[0].share:g}"
+        yield f"The share of validation rows is {shares}. Runs with the other share do not count."
     if added := [m.name for m in new.metrics if (m.name,) not in before]:
         yield f"Stored runs that lack {', '.join(added)} are computed again."
 
@@ -46,6 +49,7 @@ def _digests(grid: Grid) -> dict[tuple[object, ...], str]:
     tasks = (task for task in grid.tasks if task.is_users)
     return (
         {(name,): learner.code for name, learner in grid.learners.items()}
+        | {(n,): code for it in grid.learners.values() for n, code in it.contestants.items()}
         | {(metric.name,): metric.code for metric in grid.metrics}
         | {(task.columns["source"], *task.columns.items()): task.fingerprint for task in tasks}
     )

@@ -9,8 +9,8 @@ from torchbudget.sweep.running.sizing import alike
 from torchbudget.sweep.running.trial import expected_seconds, faster_devices, placement_text
 from torchbudget.sweep.units import duration_text, size_text
 
-# Parts take 8 bytes for each of about ten measures, and the tables about half as much again.
-_DISK_BYTES_A_POINT = 110
+# Parts take 8 bytes for each of about twelve measures and 160 for blocks, and the tables 30 more.
+_DISK_BYTES_A_POINT = 290
 
 
 def dry_run(sweep: Sweep) -> str:

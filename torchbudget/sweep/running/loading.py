@@ -1,41 +1,43 @@
 """Load a sweep's tasks, and stop if their data is no longer what the sweep began with."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from torchbudget.data.disk import FileStamp, stamp
 from torchbudget.data.source import DataError, Dataset, Generator, Source
-from torchbudget.sweep.spec.catalogue import is_pool
-from torchbudget.sweep.spec.grid import Task
-from torchbudget.sweep.spec.provenance import LearnerInfo
+from torchbudget.sweep.drivers.base import Driver, Shape
+from torchbudget.sweep.running.streams import held_out_bytes
+from torchbudget.sweep.spec.grid import Grid
+from torchbudget.sweep.spec.user_source import UserSource
 
 
 class Loader:
     """Keeps the latest data, since other learners soon want the same.
 
-    With ``tasks``, whatever it loads is checked against their fingerprints.
+    Whatever it loads is checked against the fingerprints of the grid's tasks.
     """
 
-    def __init__(
-        self, sources: list[Source], most_bytes: int, tasks: list[Task] | None = None
-    ) -> None:
-        self.sources, self._most_bytes, self._tasks = sources, most_bytes, tasks
-        self._kept: dict[tuple[int, int, bool], Dataset | Generator] = {}
+    def __init__(self, sources: list[Source], most_bytes: int, grid: Grid) -> None:
+        self.sources, self._most_bytes = sources, most_bytes
+        self._tasks, self._edition = grid.tasks, grid.edition
+        self._kept: dict[tuple[int, int, type], Dataset | Generator] = {}
+        self._positive: dict[tuple[int, type], int] = {}
+        self._overlap: dict[int, float] = {}
         self._sound: set[tuple[FileStamp, ...]] = set()  # files that need no digest again
 
     def __call__(
-        self, task: int, seeds: Iterable[int], for_samplers: bool
+        self, task: int, seeds: Iterable[int], driver: type[Driver]
     ) -> dict[int, Dataset | Generator]:
         source = self.sources[task]
-        keys = {seed: (task, seed * source.splits_by_seed, for_samplers) for seed in seeds}
+        keys = {seed: (task, seed * source.splits_by_seed, driver) for seed in seeds}
         self._kept = {key: data for key, data in self._kept.items() if key[0] == task}
         wanted = {key: seed for seed, key in keys.items() if key not in self._kept}
         found = dict(self._kept)
         if wanted:
-            loaded = self._load(task, list(wanted.values()), for_samplers)
+            loaded = self._load(task, list(wanted.values()), driver)
             found |= zip(wanted, loaded, strict=True)
         for key in wanted:
             if sum(map(n_bytes, self._kept.values())) > self._most_bytes:
@@ -43,21 +45,51 @@ class Loader:
             self._kept[key] = found[key]
         return {seed: found[key] for seed, key in keys.items()}
 
-    def for_learner(
-        self, task: int, seeds: list[int], learner: LearnerInfo
-    ) -> dict[int, Dataset | Generator]:
-        if is_pool(learner.cls):  # it alone asks for labels that may be real numbers
-            with suppress(DataError):
-                return self(task, seeds, True)
-            return self(task, seeds, False)
-        return self(task, seeds, learner.family == "labels")
+    def shape(self, task: int, data: Dataset | Generator, driver: type[Driver]) -> Shape:
+        """Return the shape of a task, given one seed's data."""
+        source, n_classes = self.sources[task], {"regression": 0, "binary": 2}.get(data.task)
+        if isinstance(data, Generator):
+            n_classes = 2 if n_classes is None else n_classes
+            return Shape(data.n_examples, data.n_features, n_classes, True, held_out_bytes(data))
+        if data.task == "binary" and (task, driver) not in self._positive:
+            [first] = self(task, [0], driver).values()  # so that all seeds score one class
+            assert isinstance(first, Dataset)
+            is_new = self._edition > 1
+            self._positive[task, driver] = first.class_of_interest if is_new else 1
+        shape = Shape(
+            *(data.x.shape[0], data.x.shape[1]),
+            n_classes=len(data.class_names) if n_classes is None else n_classes,
+            generated=False,
+            # Twice over: the seeds' rows are joined into one tensor.
+            bytes_per_seed=2 * n_bytes(data) * source.splits_by_seed,
+            columns=tuple(data.features_by_column.items()),
+            has_gaps=data.fill is not None,
+            is_sparse=data.x.layout != torch.strided,
+            scale_is_unpaid=data.is_unscaled,
+            positive=self._positive.get((task, driver), 1),
+        )
+        if isinstance(source, UserSource):  # its seeds may differ in length, but not in their steps
+            return shape._replace(n_rows=source.n_rows, row_shape=source.row_shape)
+        return shape
 
-    def _load(self, task: int, seeds: list[int], for_samplers: bool) -> list[Dataset | Generator]:
+    def test_overlap(self, task: int, seeds: np.ndarray, driver: type[Driver]) -> float:
+        """Return the share of one seed's test rows that are another's too."""
+        if task not in self._overlap:
+            first, *others = self(task, seeds[:2].tolist(), driver).values()
+            if isinstance(first, Generator) or first.y_test is None:
+                self._overlap[task] = 0.0
+            elif not self.sources[task].splits_by_seed or _same_targets(first, others):
+                self._overlap[task] = 1.0
+            else:  # they are taken to split one table
+                self._overlap[task] = len(first.y_test) / (len(first.y_test) + len(first.y))
+        return self._overlap[task]
+
+    def _load(self, task: int, seeds: list[int], driver: type[Driver]) -> list[Dataset | Generator]:
         source = self.sources[task]
         while True:
             before = _stamps(source)
             try:
-                loaded = [source.load(seed, for_samplers=for_samplers) for seed in seeds]
+                loaded = [driver.load(source, seed) for seed in seeds]
             except DataError:
                 self._check(task, ())  # a change is the cause to name
                 raise
@@ -67,7 +99,7 @@ class Loader:
                 return loaded
 
     def _check(self, task: int, stamps: tuple[FileStamp, ...]) -> None:
-        if self._tasks is None or (stamps and stamps in self._sound):
+        if stamps and stamps in self._sound:
             return
         if self.sources[task].fingerprint() != self._tasks[task].fingerprint:
             name = ", ".join(str(file.path) for file in _stamps(self.sources[task]))
@@ -85,6 +117,12 @@ def n_bytes(data: Dataset | Generator) -> int:
         return 0
     parts = [x for x in (data.x, data.x_test) if x is not None]
     return sum(x.nbytes if x.layout == torch.strided else 16 * len(x.values()) for x in parts)
+
+
+def _same_targets(data: Dataset, others: list[Dataset | Generator]) -> bool:
+    """Test rows may be scaled by each seed's training rows, but their targets stay."""
+    targets = [other.y_test for other in (data, *others) if isinstance(other, Dataset)]
+    return len(targets) > 1 and np.array_equal(*targets)  # type: ignore[arg-type]
 
 
 def _stamps(source: Source) -> tuple[FileStamp, ...]:

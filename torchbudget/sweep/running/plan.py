@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from torchbudget.core.files import Bundle
 from torchbudget.sweep.running.batch import saved_runs, within
 from torchbudget.sweep.running.costs import Costs
 from torchbudget.sweep.running.machine import Machine
@@ -15,7 +16,7 @@ from torchbudget.sweep.running.sizing import alike
 from torchbudget.sweep.running.trial import faster_devices
 from torchbudget.sweep.spec.grid import Grid, name_of
 from torchbudget.sweep.storage.directory import Finished, version_of
-from torchbudget.sweep.storage.files import Bundle, is_locked
+from torchbudget.sweep.storage.locks import is_locked
 
 _TILES_WANTED = 32  # before tiles grow past one batch
 _TILES_A_WORKER = 4

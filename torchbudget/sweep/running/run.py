@@ -2,6 +2,7 @@
 
 import os
 import time
+import zlib
 from contextlib import suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
@@ -11,7 +12,8 @@ from typing import Any
 import pandas as pd
 import torch
 
-from torchbudget.sweep.results.halving import Round, rounds
+from torchbudget.core.files import Bundle, DamagedError, read_bundle
+from torchbudget.sweep.results.halving import Round, rivals, rounds
 from torchbudget.sweep.results.tables import Tables
 from torchbudget.sweep.running.changes import edits, other_versions
 from torchbudget.sweep.running.costs import Costs
@@ -22,13 +24,18 @@ from torchbudget.sweep.running.progress import Bar
 from torchbudget.sweep.running.tile import Tally, TileRun
 from torchbudget.sweep.running.trial import placement_text
 from torchbudget.sweep.running.workers import dealt_positions, is_leader, n_launched, parse_shard
-from torchbudget.sweep.spec.grid import expand, name_of
-from torchbudget.sweep.spec.parsing import SpecLike, read_spec
+from torchbudget.sweep.spec.grid import EDITION, Split, expand, name_of
+from torchbudget.sweep.spec.options import DEFAULT_VALIDATION
+from torchbudget.sweep.spec.parsing import SpecLike, parse_spec, spec_text
 from torchbudget.sweep.storage.directory import Directory, Finished, log, versions
-from torchbudget.sweep.storage.files import Bundle, DamagedError, Lock, file_checksum, read_bundle
+from torchbudget.sweep.storage.locks import Lock, require_flock
 
 _POLL_SECONDS = 0.2
 _MOST_KEPT_DATA = 2**29
+_EDITION_NOTE = (
+    "This sweep keeps the defaults of torchbudget 0.1 (edition = 1), which the changelog lists. "
+    "A new directory has today's."
+)
 
 
 def run_sweep(
@@ -74,16 +81,26 @@ class Sweep:
         **resources: Any,
     ) -> None:
         self._started = time.perf_counter()
-        self.spec, self._shard = read_spec(spec), parse_shard(shard)
+        text, self._shard = spec_text(spec), parse_shard(shard)
         self.machine = machine = Machine.of(**resources, n_shards=self._shard.n_shards)
-        stem = Path(self.spec.name).stem
-        default = Path("checkpoints", stem if stem.strip(".") else self.spec.name)
+        stem = Path(text.name).stem
+        default = Path("checkpoints", stem if stem.strip(".") else text.name)
         self.directory = Directory(default if out is None else Path(out).expanduser())
         self.directory.check_is_ours()
-        halving_rule = self.directory.halving_rule()
+        past = self.directory.past()
+        self._former_digests = dict(past.former_digests)
+        self.spec = parse_spec(text, past.edition, self._former_digests)
         grid, sources = expand(self.spec)
-        self.grid = replace(grid, halving_rule=halving_rule)
-        self.load = Loader(sources, min(machine.host_memory // 8, _MOST_KEPT_DATA), grid.tasks)
+        options, contests = self.spec.options, rivals(grid)
+        # It goes on once begun, so that taking settings out computes nothing again.
+        has_choice = past.holds_out or contests.max() + 1 < len(contests)
+        is_unsaid = options.validation is None and not options.folds
+        self._holds_out = is_unsaid and bool(has_choice) and grid.edition > 1
+        if options.halving and not (self._holds_out or options.validation or options.folds):
+            raise self.spec.error("halving", "it ranks by validation scores. Add validation = 0.2.")
+        splits = [Split(share=DEFAULT_VALIDATION)] if self._holds_out else grid.splits
+        self.grid = replace(grid, splits=splits, halving_rule=past.halving_rule)
+        self.load = Loader(sources, min(machine.host_memory // 8, _MOST_KEPT_DATA), self.grid)
         self.costs = Costs(self.spec, self.grid, self.load, machine)
         self.finished = Finished(self.directory, self.grid, recompute)
         self.finished.refresh()
@@ -103,11 +120,15 @@ class Sweep:
             "spec": self.spec.text,
             "halving": halving,
             "halving_rule": self.grid.halving_rule,
-            "notes": self.costs.notes,
+            "edition": self.grid.edition,
+            "holds_out": self._holds_out,
+            "former_digests": self._former_digests,
+            "notes": [*self.costs.notes, *[_EDITION_NOTE] * (self.grid.edition != EDITION)],
             "versions": versions(),
         }
 
     def run(self, progress: bool) -> Tables:
+        require_flock()
         if is_leader():
             for warning in (*edits(self.finished), *other_versions(self.finished)):
                 log.warning(warning)
@@ -183,7 +204,7 @@ class Sweep:
         def stamp() -> dict[str, str | None]:
             made_of = Bundle({"sweep": manifest["sweep"], "parts": sorted(self.finished.tiles)}, {})
             names = ("results.parquet", "curves.parquet")
-            return {"of": name_of(made_of)} | {n: file_checksum(directory.path / n) for n in names}
+            return {"of": name_of(made_of)} | {n: _checksum(directory.path / n) for n in names}
 
         if manifest.get("tables") != stamp():
             tables.write(tables.results(), self.machine.host_memory)
@@ -212,3 +233,13 @@ class Sweep:
         with self.directory.gate():
             manifest = self.directory.read_manifest() or {}
             self.directory.write_manifest(manifest | {"sessions": [*manifest["sessions"], session]})
+
+
+def _checksum(path: Path) -> str | None:
+    if not path.exists():
+        return None
+    total = 0
+    with path.open("rb") as file:
+        while piece := file.read(2**22):
+            total = zlib.crc32(piece, total)
+    return f"{total:08x}"

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from torchbudget.sweep.drivers.base import Shape, Size
+from torchbudget.sweep.drivers.streams import BLOCK_OF_SUMS
 from torchbudget.sweep.running.machine import Machine
-from torchbudget.sweep.running.streams import Shape
 from torchbudget.sweep.spec.grid import Grid, Places
 
 _BATCH_SECONDS = 1.0
 _BLOCK_SECONDS = 0.5
 _LEAST_BLOCK = 256  # steps; a call costs a pass over the state
-BLOCK_OF_SUMS = 2**15  # steps; folds that overlap within one call share their products
 _RUNS_A_LANE = 16, 4096  # the least and the most in a batch, for each thread
 _BYTES_A_LANE = 2**28  # of a batch: more would gain nothing
 _STREAM_BYTES_A_LANE = 2**23  # of a generated block, which then stays in the cache
@@ -24,24 +24,23 @@ _SAVING_SECONDS = 10
 _MOST_SAVED_BYTES = 2**31
 _SLOW_CARD_LANES = 32  # what a card with little float64 is worth
 SAVED_BYTES_A_SECOND = 400_000_000  # by all the workers of a host together
-_SCORE_BYTES = 16 * 8  # of a point of a curve
+_SCORE_BYTES = 16 * 8 + 2 * 80  # of a point of a curve: its measures, and two of them by blocks
 
 
 class Cost(NamedTuple):
     """What one run of a learner takes on one task."""
 
     shape: Shape
-    state_bytes: int
-    sums_bytes: int  # of the moments that the runs of one stream and budget share
+    size: Size
     weight_bytes: int
     n_points: int
-    is_pool: bool = False
-    has_own_pool: bool = False  # its seeds or splits differ in their rows
+    takes_rows_whole: bool
+    streams_differ: bool  # its seeds or splits differ in their training rows
 
     @property
     def run_bytes(self) -> int:
         # Loading a checkpoint holds the state twice; scoring makes two copies of the weights.
-        return 2 * self.state_bytes + 2 * self.weight_bytes + 2 * self.result_bytes + 1024
+        return 2 * self.size.state_bytes + 2 * self.weight_bytes + 2 * self.result_bytes + 1024
 
     @property
     def result_bytes(self) -> int:
@@ -50,10 +49,10 @@ class Cost(NamedTuple):
     @property
     def step_seconds(self) -> float:
         """A rough upper bound for one thread: a step touches some share of the state."""
-        return (30 + min(self.state_bytes / 64, 50_000)) * 1e-9
+        return (30 + min(self.size.state_bytes / 64, 50_000)) * 1e-9
 
     def run_seconds(self, divisor: int) -> float:
-        return 2e-5 + self.step_seconds * self.shape.n_rows / divisor
+        return 2e-5 + (self.size.seconds or self.step_seconds * self.shape.n_rows) / divisor
 
 
 @dataclass(frozen=True)
@@ -67,12 +66,14 @@ class Sizer:
         cost, machine, n_runs = self.cost, self.machine, len(places.seed)
         new_seed = np.diff(places.seed, prepend=-1) != 0
         new_stream = new_seed | (np.diff(places.split, prepend=-1) != 0)
-        if cost.has_own_pool:
-            cut = new_stream | (np.arange(n_runs) % (most or n_runs) == 0)
+        if cost.takes_rows_whole and cost.streams_differ:
+            most = min(most or n_runs, max(machine.memory // 2 // cost.run_bytes, 1))
+            since = np.arange(n_runs) - np.maximum.accumulate(np.arange(n_runs) * new_stream)
+            cut = since % most == 0
             return [*np.flatnonzero(cut)[1:].tolist(), n_runs]
         bounds, lanes = self._bounds(places, new_seed, new_stream), machine.lanes
         size = int(np.clip(_BATCH_SECONDS / cost.run_seconds(divisor), *_RUNS_A_LANE)) * lanes
-        size = n_runs if cost.is_pool else size  # each batch would prepare the pool again
+        size = n_runs if cost.takes_rows_whole else size  # each batch would prepare them again
         most = min(most or n_runs, _RUNS_A_LANE[1] * lanes)
         own_rows = cost.shape.bytes_per_seed and not cost.shape.generated
         seeds = np.append(np.flatnonzero(new_seed), n_runs)
@@ -98,7 +99,7 @@ class Sizer:
         lanes = _SLOW_CARD_LANES if machine.device.type == "cuda" else machine.lanes
         lane_runs = -(-n_runs // lanes)
         steps = max(int(_BLOCK_SECONDS / (lane_runs * self.cost.step_seconds)), _LEAST_BLOCK)
-        if self.cost.sums_bytes:
+        if self.cost.size.sums_bytes:
             steps = BLOCK_OF_SUMS
         if not shape.generated:
             return steps
@@ -114,11 +115,12 @@ class Sizer:
         cost, machine = self.cost, self.machine
         stream_bytes = 0 if cost.shape.generated else 24 * cost.shape.n_rows
         rows = stream_bytes * new_stream + cost.shape.bytes_per_seed * new_seed
-        sums = np.zeros(len(rows), np.int64)
-        if cost.sums_bytes:
+        leads = np.zeros(len(rows), np.int64)  # the first run of each stream and budget
+        if cost.size.sums_bytes or cost.size.rows_bytes:
             groups = new_stream.cumsum() * len(self.budgets) + self.budgets[places.setting]
-            sums[np.unique(groups, return_index=True)[1]] = cost.sums_bytes
-        saved = cost.state_bytes + cost.result_bytes + sums
+            leads[np.unique(groups, return_index=True)[1]] = 1
+        sums, rows = leads * cost.size.sums_bytes, rows + leads * cost.size.rows_bytes
+        saved = cost.size.state_bytes + cost.result_bytes + sums
         in_time = _SAVING_SECONDS * SAVED_BYTES_A_SECOND // machine.n_local
         on_device = min(machine.memory // 2, _BYTES_A_LANE * machine.lanes)
         bounds = [

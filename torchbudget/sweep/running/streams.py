@@ -8,40 +8,12 @@ import torch
 from torch import Tensor
 
 from torchbudget.core.inputs import csr_tensor
-from torchbudget.data.source import DataError, Dataset, Generator, Source, Task
-from torchbudget.sweep.running.loading import n_bytes
+from torchbudget.data.source import DataError, Dataset, Generator
+from torchbudget.data.split import stream_order
 from torchbudget.sweep.spec.grid import Split
-from torchbudget.sweep.spec.user_source import UserSource
 
-# Keeps the row order apart from anything else that is drawn from the same seed.
-_ORDER_SALT = 0x6F72646572
 _MOST_VALIDATION_ROWS = 5_000
 _MOST_VALIDATION_CELLS = 2**25
-
-
-class Shape(NamedTuple):
-    """What planning needs to know of a task."""
-
-    n_rows: int
-    n_features: int
-    n_classes: int  # 0 for regression
-    generated: bool
-    bytes_per_seed: int  # of the rows that seeds do not share
-    columns: tuple[tuple[str, range], ...] = ()  # a table's own, each with its features
-    has_gaps: bool = False
-
-    @classmethod
-    def of(cls, source: Source, data: Dataset | Generator) -> "Shape":
-        if isinstance(data, Generator):
-            held_out = 2 * _generated_rows(data, _MOST_VALIDATION_ROWS) * 8 * (data.n_features + 1)
-            return cls(data.n_examples, data.n_features, _n_classes(data.task, 2), True, held_out)
-        n_classes = _n_classes(data.task, len(data.class_names))
-        # Twice over: the seeds' rows are joined into one tensor.
-        own_bytes = 2 * n_bytes(data) * source.splits_by_seed
-        # A user's seeds may differ in length, and must still be scored at the same steps.
-        n_rows = source.n_rows if isinstance(source, UserSource) else data.x.shape[0]
-        about = tuple(data.features_by_column.items()), data.fill is not None
-        return cls(n_rows, data.x.shape[1], n_classes, False, own_bytes, *about)
 
 
 class Holdout(NamedTuple):
@@ -63,6 +35,7 @@ class StoredStreams:
     ) -> None:
         """Take each run's data, seed and split. Runs that share them are side by side."""
         self._device = device
+        self.data: Dataset | Generator = datasets[0]
         owners, sets = _spans([id(data) for data in datasets])
         distinct = [datasets[span.start] for span in sets]
         self._x = _stack([data.x for data in distinct]).to(device)
@@ -81,7 +54,7 @@ class StoredStreams:
         for index, span in enumerate(streams):
             data, first = datasets[span.start], first_rows[owners[span.start]]
             if (seed := int(seeds[span.start])) != last_seed:
-                shuffled, last_seed = permutation(len(data.y), seed), seed
+                shuffled, last_seed = stream_order(len(data.y), seed), seed
             held = held_out(splits[span.start], len(shuffled))
             kept = shuffled[~held] if data.shuffle else np.sort(shuffled[~held])
             order[index, : len(kept)] = first + kept
@@ -103,8 +76,13 @@ class StoredStreams:
         order = self._order[:, start:stop]
         return {"x": self._x, "y": self._y, "order": order, "stream": self._stream}
 
-    def pool(self) -> tuple[Tensor, Tensor]:
-        """Return the first stream's rows in their stored order."""
+    def best_margins(self, block: dict[str, Tensor]) -> Tensor | None:
+        return None
+
+    def risk(self, seeds: np.ndarray, weight: Tensor, bias: Tensor) -> Tensor | None:
+        return None
+
+    def whole(self) -> tuple[Tensor, Tensor]:
         rows = self._order[0, : self.lengths[0]].sort().values
         return _take_rows(self._x, rows), self._y[rows]
 
@@ -127,6 +105,7 @@ class GeneratedStreams:
         self, generator: Generator, seeds: np.ndarray, share: float, device: torch.device
     ) -> None:
         self.generator, self._device = generator, device
+        self.data: Dataset | Generator = generator
         stream, spans = _spans(seeds.tolist())
         self.seeds = [int(seeds[span.start]) for span in spans]
         self._stream = torch.from_numpy(stream).to(device)
@@ -148,7 +127,13 @@ class GeneratedStreams:
         x, y = self._rows(start, stop)
         return {"x": x, "y": y, "stream": self._stream}
 
-    def pool(self) -> tuple[Tensor, Tensor]:
+    def best_margins(self, block: dict[str, Tensor]) -> Tensor | None:
+        return self.generator.best_margin(self.seeds, block["x"])
+
+    def risk(self, seeds: np.ndarray, weight: Tensor, bias: Tensor) -> Tensor | None:
+        return self.generator.risk(seeds.tolist(), weight, bias)
+
+    def whole(self) -> tuple[Tensor, Tensor]:
         x, y = self._rows(0, self.generator.n_examples)
         return x[0], y[0]
 
@@ -166,9 +151,9 @@ class GeneratedStreams:
 Streams: TypeAlias = StoredStreams | GeneratedStreams
 
 
-def permutation(n_rows: int, seed: int) -> np.ndarray:
-    # NumPy promises stable raw bits across versions, but not stable shuffles.
-    return np.argsort(np.random.PCG64([_ORDER_SALT, seed % 2**64]).random_raw(n_rows))
+def held_out_bytes(generator: Generator) -> int:
+    """Return a bound on one seed's test and validation rows."""
+    return 2 * _generated_rows(generator, _MOST_VALIDATION_ROWS) * 8 * (generator.n_features + 1)
 
 
 def held_out(split: Split, n_rows: int) -> np.ndarray:
@@ -217,7 +202,3 @@ def _csr(widths: Tensor, columns: Tensor, values: Tensor, n_features: int) -> Te
 
 def _generated_rows(generator: Generator, wanted: int) -> int:
     return min(wanted, _MOST_VALIDATION_ROWS, _MOST_VALIDATION_CELLS // generator.n_features)
-
-
-def _n_classes(task: Task, n_named: int) -> int:
-    return {"regression": 0, "binary": 2, "multiclass": n_named}[task]

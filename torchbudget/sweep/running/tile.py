@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from torchbudget.core import memory
+from torchbudget.core.files import Bundle
 from torchbudget.core.learner import PaidValueError
 from torchbudget.sweep.errors import SweepError
 from torchbudget.sweep.running.batch import Batch, saved_runs, within
@@ -15,8 +16,7 @@ from torchbudget.sweep.running.loading import Loader
 from torchbudget.sweep.running.plan import Tile
 from torchbudget.sweep.running.signals import HeldSignals
 from torchbudget.sweep.running.sizing import SAVED_BYTES_A_SECOND, Sizer
-from torchbudget.sweep.storage.directory import Directory, log
-from torchbudget.sweep.storage.files import Bundle
+from torchbudget.sweep.storage.directory import BLOCKS, Directory, log
 from torchbudget.sweep.units import size_text
 
 CHECKPOINT_SECONDS = 1.5
@@ -37,21 +37,19 @@ class Results:
     """The finished runs of a tile, which are its first ones."""
 
     n_runs: int = 0
-    measures: dict[str, np.ndarray] = field(default_factory=dict)  # [points] each
+    measures: dict[str, np.ndarray] = field(default_factory=dict)  # [points] or [points, blocks]
     per_run: dict[str, np.ndarray] = field(default_factory=dict)
 
     def add(self, batch: Batch, keep_weights: bool) -> None:
         measures, n_points = batch.points()
         before, after = len(self.measures.get("step", ())), len(measures["step"])
-        self.measures = {
-            name: np.concatenate(
-                [
-                    self.measures.get(name, np.full(before, np.nan)),
-                    measures.get(name, np.full(after, np.nan)),
-                ]
+        old, self.measures = self.measures, {}
+        for name, like in sorted((old | measures).items()):
+            parts = (
+                found.get(name, np.full((n, *like.shape[1:]), np.nan, like.dtype))
+                for found, n in ((old, before), (measures, after))
             )
-            for name in sorted(self.measures.keys() | measures.keys())
-        }
+            self.measures[name] = np.concatenate(list(parts))
         new = {"n_points": n_points} | (batch.weights() if keep_weights else {})
         if self.n_runs:
             new = {k: np.concatenate([old, new[k]]) for k, old in self.per_run.items() if k in new}
@@ -87,8 +85,9 @@ class TileRun:
                 except PaidValueError as error:
                     raise SweepError(f"the data cannot be learnt from: {error}") from error
             header, arrays = tile.describe()
-            header["measures"] = list(self._results.measures)
-            arrays["points"] = np.stack(list(self._results.measures.values()), 1)
+            found = self._results.measures
+            arrays |= {name: found.pop(name) for name in list(found) if name.startswith(BLOCKS)}
+            header["measures"], arrays["points"] = list(found), np.stack(list(found.values()), 1)
             part = Bundle(header, arrays | self._results.per_run)
             self.directory.write(self.directory.part(tile.name), part)
             self.directory.checkpoint(tile.name).unlink(missing_ok=True)
@@ -96,7 +95,7 @@ class TileRun:
     def _run_batch(self, runs: np.ndarray) -> None:
         machine, (state, self._state) = self.sizer.machine, (self._state, {})
         grid, divisor = self.tile.grid, self.tile.divisor
-        batch = Batch(grid, self.load, runs, divisor, machine.device, machine.backend)
+        batch = Batch(grid, self.load, runs, divisor, machine)
         if state:
             batch.restore(state)
         del state
@@ -116,7 +115,7 @@ class TileRun:
             self._save_if_due(None)
 
     def _save_if_due(self, batch: Batch | None) -> None:
-        n_bytes = sum(buffer.nbytes for buffer in batch.learner.buffers()) if batch else 0
+        n_bytes = batch.driver.state_bytes() if batch else 0
         # Between batches there is no state to write, so that is the better moment.
         wait = CHECKPOINT_SECONDS if batch else CHECKPOINT_SECONDS / 3
         wait = max(wait, _WORK_TO_SAVING * n_bytes / SAVED_BYTES_A_SECOND)

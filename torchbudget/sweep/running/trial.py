@@ -67,7 +67,7 @@ def _seconds_a_run(costs: Costs, sizer: Sizer, runs: np.ndarray, divisor: int) -
 
     def begun(n_runs: int) -> Batch:
         some = runs[:n_runs]
-        return Batch(costs.grid, costs.load, some, divisor, machine.device, machine.backend)
+        return Batch(costs.grid, costs.load, some, divisor, machine)
 
     def scoring_seconds(batch: Batch) -> float:
         started = time.perf_counter()

@@ -31,7 +31,7 @@ def parse_shard(shard: str | tuple[int, int] | None) -> Shard:
 
 def is_leader() -> bool:
     """Return whether this is the one worker that prints."""
-    return not dist.is_torchelastic_launched() or os.environ["RANK"] == "0"
+    return not _is_under_torchrun() or os.environ["RANK"] == "0"
 
 
 def n_launched() -> int:
@@ -50,7 +50,7 @@ def local_rank() -> int:
 
 def dealt_positions(queue: str, n_tiles: int) -> Iterator[int]:
     """Yield positions in a list of tiles. Under torchrun each goes to one worker."""
-    if not dist.is_torchelastic_launched():
+    if not _is_under_torchrun():
         yield from range(n_tiles)
         return
     key = f"torchbudget/{os.environ['TORCHELASTIC_RESTART_COUNT']}/{queue}"
@@ -59,6 +59,10 @@ def dealt_positions(queue: str, n_tiles: int) -> Iterator[int]:
             yield position
     except dist.DistError:
         return  # the store's host has left; the tiles that remain are found by their locks
+
+
+def _is_under_torchrun() -> bool:
+    return dist.is_available() and dist.is_torchelastic_launched()  # some builds lack it
 
 
 def _stated(*variables: str) -> int:

@@ -12,18 +12,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from torchbudget import __version__
 from torchbudget.core.errors import UsageError
+from torchbudget.core.files import Bundle
 from torchbudget.sweep.errors import SweepError
-from torchbudget.sweep.spec.provenance import LearnerInfo, Metric, is_users_source
+from torchbudget.sweep.spec.provenance import LearnerInfo, Metric, built_in, is_users_source
 from torchbudget.sweep.spec.settings import Settings, rank
-from torchbudget.sweep.storage.files import Bundle
 
 if TYPE_CHECKING:
     from torchbudget.data.source import Source
     from torchbudget.sweep.spec.parsing import Spec
 
 HALVING_RULE = 2  # that of a new directory; one that was begun in format 1 keeps rule 1
+EDITION = 2  # of a new directory's defaults; one that was begun in format 1 or 2 keeps edition 1
 
 
 class Task(NamedTuple):
@@ -65,32 +65,26 @@ class Grid:
     metrics: tuple[Metric, ...] = ()  # beyond the squared error and the share of wrong classes
     rank_by: Metric | None = None
     halving_rule: int = HALVING_RULE
+    edition: int = EDITION
 
     @classmethod
-    def stored(cls, bundle: Bundle, updated: bool = False) -> Self:
-        """Keys that are newer than a file get their defaults, and finding those imports torch.
-
-        So that is skipped for a file of this release, unless ``updated`` asks for it.
-        """
+    def stored(cls, bundle: Bundle) -> Self:
         header, arrays = bundle
-        is_current = header.get("release") == __version__ and not updated
         learners, rank_by = header.get("learners", {}), header.get("rank_by")
         return cls(
-            Settings.stored(header["levels"], arrays["settings"], is_current),
-            [
-                Task(**task if is_current else task | {"columns": _with_defaults(task["columns"])})
-                for task in header["tasks"]
-            ],
+            Settings.stored(header["levels"], arrays["settings"]),
+            [Task(**task) for task in header["tasks"]],
             arrays["seeds"],
             [Split(**split) for split in header["splits"]],
             header["curve"],
             {
-                n: LearnerInfo.stored(n, learners.get(n), is_current)
-                for n in header["levels"]["learner"]
+                name: LearnerInfo.stored(name, learners.get(name))
+                for name in header["levels"]["learner"]
             },
             tuple(Metric(**metric) for metric in header.get("metrics", ())),
             Metric(**rank_by) if rank_by else None,
             header.get("halving_rule", 1),
+            header.get("edition", 1),
         )
 
     @property
@@ -124,7 +118,6 @@ class Grid:
 
     def bundle(self) -> Bundle:
         header = {
-            "release": __version__,
             "levels": self.settings.levels,
             "tasks": [task._asdict() for task in self.tasks],
             "splits": [split._asdict() for split in self.splits],
@@ -133,6 +126,7 @@ class Grid:
             "metrics": [metric.record() for metric in self.metrics],
             "rank_by": self.rank_by and self.rank_by.record(),
             "halving_rule": self.halving_rule,
+            "edition": self.edition,
         }
         return Bundle(header, {"settings": self.settings.codes, "seeds": self.seeds})
 
@@ -148,7 +142,10 @@ class Grid:
             tasks=[self.tasks[index] for index in used[1]],
             seeds=self.seeds[used[2]],
             splits=[self.splits[index] for index in used[3]],
-            learners={name: self.learners[name] for name in settings.levels["learner"]},
+            learners={
+                name: self.learners[name].used_by(settings.levels)
+                for name in settings.levels["learner"]
+            },
         )
         header, arrays = own.bundle()
         del header["rank_by"], header["halving_rule"]  # no run depends on these
@@ -160,10 +157,10 @@ class Grid:
 
         It lacks those that other code of the user's made, or that miss one of its metrics.
         """
-        other = Grid.stored(described, updated=any(info.cls for info in self.learners.values()))
+        other = Grid.stored(described)
         seed = np.searchsorted(self.seeds, other.seeds).clip(max=len(self.seeds) - 1)
         positions = (
-            self.settings.find(other.settings),
+            self.settings.find(self._with_newer_keys(other.settings)),
             np.array([self._find_task(task) for task in other.tasks]),
             np.where(self.seeds[seed] == other.seeds, seed, -1),
             np.array([self.splits.index(s) if s in self.splits else -1 for s in other.splits]),
@@ -176,12 +173,25 @@ class Grid:
     def _same_code(self, other: "Grid") -> bool:
         theirs = {(metric.name, metric.code) for metric in other.metrics}
         return all((metric.name, metric.code) in theirs for metric in self.metrics) and all(
-            self.learners.get(name, learner).code == learner.code
+            self.learners.get(name, learner).has_code_of(learner)
             for name, learner in other.learners.items()
         )
 
+    def _with_newer_keys(self, settings: Settings) -> Settings:
+        """Give one learner's stored settings the defaults of keys that came after their file."""
+        name = settings.levels["learner"][0]
+        if not (lacking := self._keys_by_learner.get(name, set()) - settings.levels.keys()):
+            return settings
+        learner = self.learners[name]
+        defaults = (learner if learner.defaults else built_in(name) or learner).defaults or {}
+        return settings.with_keys({key: defaults[key] for key in lacking & defaults.keys()})
+
     def _find_task(self, task: Task) -> int:
-        alike = self._tasks_by_columns.get(frozenset(task.columns.items()), [])
+        columns = task.columns
+        if lacking := self._keys_by_source.get(columns["source"], set()) - columns.keys():
+            defaults = _defaults(columns["source"])
+            columns = columns | {key: defaults[key] for key in lacking & defaults.keys()}
+        alike = self._tasks_by_columns.get(frozenset(columns.items()), [])
         for index in sorted(alike, key=lambda index: self.tasks[index].paths != task.paths):
             if self.tasks[index].fingerprint == task.fingerprint:
                 return index
@@ -194,6 +204,18 @@ class Grid:
                     "Restore the data, or choose another directory."
                 )
         return -1
+
+    @functools.cached_property
+    def _keys_by_learner(self) -> dict[str, set[str]]:
+        keys, codes = np.array(list(self.settings.levels)), self.settings.codes
+        return {
+            name: set(keys[(codes[codes[:, 0] == code] >= 0).any(0)].tolist())
+            for code, name in enumerate(self.settings.levels["learner"])
+        }
+
+    @functools.cached_property
+    def _keys_by_source(self) -> dict[str, set[str]]:
+        return {task.columns["source"]: set(task.columns) for task in self.tasks}
 
     @functools.cached_property
     def _tasks_by_columns(self) -> dict[frozenset[Any], list[int]]:
@@ -214,7 +236,7 @@ def expand(spec: "Spec") -> tuple[Grid, list["Source"]]:
                 values = (task.columns | paths).values()
                 key = (task.columns["source"], *map(rank, values), rank(fingerprint))
                 key += tuple(map(rank, task.columns))
-                found[key] = task, source
+                found[key] = task, source.under(spec.edition)
         except UsageError as error:
             raise spec.error("data", str(error)) from error.__cause__
     spec.check_size(len(found))
@@ -227,10 +249,8 @@ def expand(spec: "Spec") -> tuple[Grid, list["Source"]]:
     splits += [Split(fold, options.folds or 0) for fold in range(options.folds or 0)]
     settings = Settings.of(spec.learners)
     learners = {name: spec.classes[name] for name in settings.levels["learner"]}
-    grid = Grid(
-        settings, list(tasks), seeds, splits, options.curve, learners, spec.metrics, spec.rank_by
-    )
-    return grid, list(sources)
+    scoring = options.curve, learners, spec.metrics, spec.rank_by
+    return Grid(settings, list(tasks), seeds, splits, *scoring, edition=spec.edition), list(sources)
 
 
 def name_of(bundle: Bundle) -> str:
@@ -241,12 +261,8 @@ def name_of(bundle: Bundle) -> str:
     return digest.hexdigest()[:20]
 
 
-def _with_defaults(columns: dict[str, Any]) -> dict[str, Any]:
-    return columns | {k: v for k, v in _defaults(columns["source"]).items() if k not in columns}
-
-
 @functools.cache
 def _defaults(source: str) -> dict[str, Any]:
-    from torchbudget.data import SOURCES
+    from torchbudget.data import SOURCES  # imports torch
 
     return SOURCES[source].model_construct().columns() if source in SOURCES else {}

@@ -1,10 +1,11 @@
 """The top level of a spec."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 MAX_POINTS = 10_000
+DEFAULT_VALIDATION = 0.2  # where there is a choice of settings
 
 
 class _Strict(BaseModel):
@@ -20,11 +21,12 @@ class Options(_Strict):
     seeds: Any = 1
     curve: Any = 8
     folds: Annotated[int, Field(ge=2, le=1000)] | None = None
-    validation: Annotated[float, Field(gt=0, lt=1)] | None = None
+    validation: Annotated[float, Field(ge=0, lt=1)] | None = None
     keep_weights: bool = False
     metrics: Any = None
     rank_by: str | None = None
     halving: Halving | None = None
+    edition: Literal[1, 2] | None = None
     data: Any
     learners: Any
 
@@ -34,6 +36,11 @@ class Options(_Strict):
         if not (_is_whole(value, 1) or _are_whole(value, -(2**63))):
             raise ValueError("must be a count above 0, or a list of whole numbers below 2**63")
         return value
+
+    @field_validator("validation", mode="before")
+    @classmethod
+    def _take_none(cls, value: Any) -> Any:
+        return 0 if value == "none" else value
 
     @field_validator("curve")
     @classmethod

@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from pydantic import ValidationError
 
@@ -14,6 +14,7 @@ from torchbudget.data.source import Source
 from torchbudget.sweep.errors import SweepError
 from torchbudget.sweep.spec.axes import axis
 from torchbudget.sweep.spec.data_tables import data_axes, sources_of
+from torchbudget.sweep.spec.grid import EDITION
 from torchbudget.sweep.spec.learner_tables import find_learner, learner_axes
 from torchbudget.sweep.spec.metrics import metrics_of
 from torchbudget.sweep.spec.names import Names
@@ -31,21 +32,30 @@ _LARGEST_FILE = 2**26
 _TABLE_COLUMNS = (
     *("learner", "learner_version", "seed", "fold", "status", "step", "regret", "risk", "cost"),
     *("examples_seen", "attributes_read", "labels_queried", "examples_stored"),
-    *("online_error", "online_f1"),
+    *("online_error", "online_f1", "test_rows", "test_overlap"),
 )
+
+
+class SpecText(NamedTuple):
+    text: str
+    name: str  # how messages refer to it
+    folder: Path  # what its paths are relative to
+    given: dict[str, Any]  # the classes, functions and tensors of a dict spec
 
 
 @dataclass(frozen=True)
 class Spec:
-    name: str  # how messages refer to it
+    name: str
     text: str
-    folder: Path  # what its paths are relative to
+    folder: Path
     options: Options
-    learners: list[dict[str, list[Any]]]  # the axes of each table, "learner" and defaults included
+    learners: list[dict[str, list[Any]]]  # axes, "learner" and defaults included
+    places: list[str]  # of the table that each of those is from
     sources: list[tuple[Source, dict[str, str]]]  # each with those of its paths that are an axis
     classes: dict[str, LearnerInfo]
     metrics: tuple[Metric, ...]
     rank_by: Metric | None
+    edition: int
 
     def error(self, place: str, fault: str) -> SweepError:
         return SweepError(f"{self.name}: {place}: {fault}")
@@ -55,10 +65,14 @@ class Spec:
 
 
 def read_spec(spec: SpecLike) -> Spec:
+    return parse_spec(spec_text(spec))
+
+
+def spec_text(spec: SpecLike) -> SpecText:
     """Return the spec in a dict, in a file, or among the package's examples by that name."""
     if isinstance(spec, Mapping):
         text, given = as_toml(spec)
-        return parse_spec(text, "spec", Path.cwd(), given=given)
+        return SpecText(text, "spec", Path.cwd(), given)
     path, examples = Path(spec).expanduser(), {p.stem: p for p in EXAMPLES.glob("*.toml")}
     if not os.path.isfile(path):
         path = examples.get(str(spec), path)
@@ -72,29 +86,62 @@ def read_spec(spec: SpecLike) -> Spec:
         raise SweepError(f"{path} is not a spec: it is not UTF-8 text.") from None
     if len(text) > _LARGEST_FILE:
         raise SweepError(f"{path} is not a spec: it is over {_LARGEST_FILE // 2**20} MB.")
-    return parse_spec(text, path.name, path.absolute().parent)
+    return SpecText(text, path.name, path.absolute().parent, {})
 
 
 def parse_spec(
-    text: str, name: str, folder: Path, importing: bool = True, given: dict[str, Any] | None = None
+    spec_text: SpecText,
+    edition: int | None = None,
+    former_digests: dict[str, str] | None = None,
+    importing: bool = True,
 ) -> Spec:
-    """Without ``importing``, a user's code is taken only from modules that are imported already."""
-    options, names = _options(text, name), Names(folder, importing, given or {})
-    classes, learners = {}, []
+    """Return a spec with the defaults of a directory's edition, if it is begun.
+
+    Args:
+        former_digests: As ``Names`` has them. New ones are added.
+        importing: If not, a user's code is taken only from modules that are imported already.
+    """
+    text, name, folder, given = spec_text
+    options = _options(text, name)
+    if edition and options.edition not in (None, edition):
+        raise SweepError(
+            f"{name}: edition = {options.edition}: the directory was begun with edition {edition}. "
+            "Choose another directory."
+        )
+    edition = edition or options.edition or EDITION
+    names = Names(folder, importing, given)
+    classes: dict[str, LearnerInfo] = {}
+    learners, of_tables = [], []
     keeps_gaps = any("keep" in axis(t.get("missing"), False, "missing") for t in options.data)
     for index, table in enumerate(options.learners):
         place = f"{name}: learners[{index}]"
-        learner, classes[learner] = find_learner(table, place, names)
-        if keeps_gaps and "empty" in classes[learner].shared:
+        learner, info = find_learner(table, place, names)
+        if keeps_gaps and "empty" in info.shared:
             table = {"empty": "skip"} | table
-        learners.append(learner_axes(table, place, learner, classes[learner]))
+        axes, classes[learner] = learner_axes(
+            table, place, learner, classes.get(learner, info), names
+        )
+        learners += axes
+        of_tables += [f"learners[{index}]"] * len(axes)
     places = [f"{name}: data[{index}]" for index in range(len(options.data))]
     places = places if len(places) > 1 else [f"{name}: data"]
     data = [data_axes(*pair, names) for pair in zip(options.data, places, strict=True)]
     _check_size(name, options, sum(map(size, learners)), sum(map(size, data)))
     sources = [s for pair in zip(data, places, strict=True) for s in sources_of(*pair, names)]
     metrics, rank_by = metrics_of(options, name, names), ranked_metric(dict(options))
-    spec = Spec(name, text, folder, options, learners, sources, classes, metrics, rank_by)
+    spec = Spec(
+        name,
+        text,
+        folder,
+        options,
+        learners,
+        of_tables,
+        sources,
+        classes,
+        metrics,
+        rank_by,
+        edition,
+    )
     _check_columns(spec)
     return spec
 
@@ -109,8 +156,6 @@ def _options(text: str, name: str) -> Options:
         raise SweepError(f"{name}: {first_fault(error, '', known)}") from None
     if options.folds and options.validation:
         raise SweepError(f"{name}: folds and validation each hold rows out. Keep one of them.")
-    if options.halving and not (options.folds or options.validation):
-        raise SweepError(f"{name}: halving ranks by validation scores. Add validation = 0.1.")
     return options
 
 

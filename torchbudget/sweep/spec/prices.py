@@ -1,4 +1,4 @@
-"""Prices, panels and free columns, which a spec may give by a table's own column names.
+"""Prices, panels, free columns and losses, which a spec may give by a table's own names.
 
 A setting must be one plain value, so all but a list of numbers is kept as its TOML text.
 """
@@ -11,11 +11,12 @@ from torchbudget.core.settings import SettingError
 from torchbudget.data.reading.options import plain
 from torchbudget.sweep.spec.writing import NONE, choices, literal
 
-KEYS = ("prices", "panels", "free")
+KEYS = ("prices", "panels", "free", "losses")
 _SHAPES = {
     "prices": "must be a list of numbers, or a table by column such as {age = 1, chol = 7.3}.",
     "panels": 'must be a list of [columns, fee], such as [[["chol", "fbs"], 2.1]].',
     "free": "must be a list of columns.",
+    "losses": "must be a row for each true class, such as [[0, 1], [5, 0]], or those by name.",
 }
 
 
@@ -24,29 +25,35 @@ def is_axis(key: str, value: Any) -> bool:
         return False
     if key == "panels":
         return any(item in ([], NONE) or _are(_is_panel, item) for item in value)
+    if key == "losses":
+        return not _are(_are_numbers, value)
     return any(isinstance(item, list | dict) for item in value)
 
 
 def as_setting(key: str, value: Any) -> tuple[float, ...] | str:
-    if _are(_is_number, value) and (key != "panels" or not value):
+    if _are(_is_number, value) and (key in ("prices", "free") or not value):
         return tuple(map(float, value))
-    if key == "prices" and isinstance(value, dict) and _are(_is_number, [*value.values()]):
+    if key == "prices" and _are_by_name(value):
         return literal({name: float(value[name]) for name in sorted(value)})
     if key == "panels" and _are(_is_panel, value):
         return literal([[columns, float(fee)] for columns, fee in value])
     if key == "free" and _are(_is_column, value):
         return literal(value)
+    if key == "losses" and _are(_are_numbers, value):
+        return literal([list(map(float, row)) for row in value])
+    if key == "losses" and isinstance(value, dict) and _are(_are_by_name, [*value.values()]):
+        return literal(value)
     raise SettingError(key, value, _SHAPES[key])
 
 
-def by_number(
+def as_arguments(
     settings: Mapping[str, Any], columns: Mapping[str, range], n_features: int
 ) -> dict[str, Any]:
     """Return these keys as a learner takes them.
 
     A priced column that has several features, as a one-hot one does, becomes a panel of its own.
     """
-    found = {key: _parsed(settings[key]) for key in KEYS if settings.get(key)}
+    found = {key: as_given(settings[key]) for key in KEYS if settings.get(key)}
     spellings = {plain(name): own for name, own in columns.items()} | dict(columns)
 
     def features(key: str, given: Any) -> list[Any]:
@@ -80,7 +87,8 @@ def by_number(
     return found | ({"panels": panels} if panels else {})
 
 
-def _parsed(setting: tuple[float, ...] | str) -> Any:
+def as_given(setting: tuple[float, ...] | str) -> Any:
+    """Undo ``as_setting``."""
     return tomllib.loads(f"value = {setting}")["value"] if isinstance(setting, str) else setting
 
 
@@ -90,6 +98,14 @@ def _are(test: Any, values: Any) -> bool:
 
 def _is_number(value: Any) -> bool:
     return type(value) in (int, float)
+
+
+def _are_numbers(values: Any) -> bool:
+    return _are(_is_number, values)
+
+
+def _are_by_name(values: Any) -> bool:
+    return isinstance(values, dict) and _are_numbers([*values.values()])
 
 
 def _is_column(value: Any) -> bool:

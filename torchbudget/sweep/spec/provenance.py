@@ -4,14 +4,15 @@ Reading needs these records alone, and so imports neither a user's code nor torc
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
-from torchbudget.core.description import Role, describe
+from torchbudget.core.description import Parameter, Role, describe
 
 if TYPE_CHECKING:
-    from torchbudget.core.learner import Family, Learner
+    from torchbudget.core.runs import Family
+    from torchbudget.sweep.drivers.base import Driver
 
 TENSORS = "tensors"  # the name of a source that is a tuple of them
 
@@ -23,26 +24,67 @@ class LearnerInfo:
     code: str  # the digest of a user's class; empty for the library's own
     roles: dict[str, Role]
     shared: tuple[str, ...]  # the keys that all the runs of one learner object have in common
-    cls: "type[Learner] | None" = field(default=None, compare=False)  # None once stored
+    # What a run had for a key that is newer than its file. Not recorded before format 3.
+    defaults: dict[str, Any] | None = None
+    contestants: dict[str, str] = field(default_factory=dict)  # the digests of users', by name
+    # These two are not stored.
+    cls: Any = field(default=None, compare=False)
+    objects: dict[str, Any] = field(default_factory=dict, compare=False)  # those contestants
 
     @classmethod
-    def of(cls, learner: "type[Learner]", code: str = "") -> Self:
-        from torchbudget.sweep.spec.catalogue import is_pool, spec_keys
-
-        about, keys = describe(learner), spec_keys(learner)
-        roles = {name: key.role for name, key in keys.items()}
-        shared = tuple(name for name, key in keys.items() if not key.per_run)
-        shared += ("max_labels",) * is_pool(learner)  # the end of its curve
-        return cls(about.family, about.version, code, roles, shared, learner)
+    def of(cls, learner: Any, code: str = "") -> Self:
+        about = describe(learner)
+        bare = cls(about.family, about.version, code, {}, (), cls=learner)
+        keys = bare.driver.keys(learner)
+        defaults = {name: key.default for name, key in keys.items()}
+        return replace(bare, defaults=defaults).with_keys(keys)
 
     @classmethod
-    def stored(cls, name: str, record: dict[str, Any] | None, is_current: bool) -> "LearnerInfo":
+    def stored(cls, name: str, record: dict[str, Any] | None) -> "LearnerInfo":
         """Format 1 has no record: it holds the library's own learners, at version 1."""
-        if not is_current and (ours := _built_in(name)):  # it may have more keys today
-            return replace(ours, version=record["version"] if record else 1)
-        assert record is not None
-        roles = {key: Role[role.upper()] for key, role in record["roles"].items()}
-        return cls(record["family"], record["version"], record["code"], roles, (*record["shared"],))
+        if record is None:
+            ours = built_in(name)
+            assert ours is not None
+            return replace(ours, version=1, cls=None)
+        roles = {key: _role(role) for key, role in record["roles"].items()}
+        about = record["family"], record["version"], record["code"], roles, (*record["shared"],)
+        return cls(*about, record.get("defaults"), record.get("contestants", {}))
+
+    @property
+    def driver(self) -> "type[Driver]":
+        from torchbudget.sweep.drivers import driver_of  # imports torch
+
+        driver = driver_of(self.cls)
+        assert driver is not None
+        return driver
+
+    @functools.cached_property
+    def list_keys(self) -> list[str]:
+        return [name for name, key in self.driver.keys(self.cls).items() if key.is_list]
+
+    def with_keys(self, keys: Mapping[str, Parameter]) -> Self:
+        own = (name for name, key in keys.items() if not key.per_run or name in self.driver.shared)
+        roles = {name: key.role for name, key in keys.items()} | self.roles
+        return replace(
+            self, roles=self.roles | roles, shared=(*dict.fromkeys([*self.shared, *own]),)
+        )
+
+    def with_contestant(self, name: str, value: Any, code: str) -> Self:
+        codes = dict(sorted((self.contestants | {name: code}).items()))
+        return replace(self, contestants=codes, objects=self.objects | {name: value})
+
+    def contestants_in(self, keys: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the contestant keys, with a user's class or function in place of its name."""
+        return {key: self.objects.get(keys[key], keys[key]) for key in self.having(Role.CONTESTANT)}
+
+    def used_by(self, levels: Mapping[str, list[Any]]) -> Self:
+        """Return this without the contestants that are not among these values."""
+        used = {value for key in self.having(Role.CONTESTANT) for value in levels.get(key, ())}
+        return replace(self, contestants={n: c for n, c in self.contestants.items() if n in used})
+
+    def has_code_of(self, other: "LearnerInfo") -> bool:
+        theirs = other.contestants.items()
+        return self.code == other.code and all(self.contestants.get(n) == c for n, c in theirs)
 
     def record(self) -> dict[str, Any]:
         return {
@@ -51,6 +93,8 @@ class LearnerInfo:
             "code": self.code,
             "roles": {key: role.name.lower() for key, role in self.roles.items()},
             "shared": list(self.shared),
+            "defaults": self.defaults,
+            "contestants": self.contestants,
         }
 
     def having(self, role: Role) -> list[str]:
@@ -73,7 +117,11 @@ def is_users_source(name: str) -> bool:
 
 
 @functools.cache
-def _built_in(name: str) -> LearnerInfo | None:
-    from torchbudget.sweep.spec.catalogue import our_learners
+def built_in(name: str) -> LearnerInfo | None:
+    from torchbudget.sweep.drivers import our_learners  # imports torch
 
     return LearnerInfo.of(cls) if (cls := our_learners().get(name)) else None
+
+
+def _role(name: str) -> Role:
+    return Role.SPENDING_RULE if name == "appetite" else Role[name.upper()]  # as format 2 has it

@@ -8,8 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from torchbudget.core.description import Parameter
-
 _UNKNOWN = 2**31 - 1  # the code of a value that these settings do not have
 
 
@@ -21,13 +19,6 @@ def size(axes: dict[str, list[Any]]) -> int:
     drawn = [len(values) for values in axes.values() if isinstance(values, Draws)]
     crossed = [len(values) for values in axes.values() if not isinstance(values, Draws)]
     return math.prod(crossed + drawn[:1])
-
-
-@functools.cache
-def keys_of(learner: str) -> dict[str, Parameter]:
-    from torchbudget.sweep.spec.catalogue import our_learners, spec_keys  # imports torch
-
-    return spec_keys(cls) if (cls := our_learners().get(learner)) else {}
 
 
 @dataclass(frozen=True)
@@ -61,21 +52,13 @@ class Settings:
         return cls(levels, every[np.unique(_as_words(every), return_index=True)[1]])
 
     @classmethod
-    def stored(cls, levels: dict[str, list[Any]], codes: np.ndarray, is_current: bool) -> Self:
-        """Return settings read from a file. A key that is newer than the file has its default."""
-        levels = {k: [tuple(v) if isinstance(v, list) else v for v in levels[k]] for k in levels}
-        names = levels["learner"]
-        for code, name in enumerate(() if is_current else names):
-            for key, (default, *_) in keys_of(name).items():
-                if key not in levels:
-                    levels[key], codes = [], np.pad(codes, ((0, 0), (0, 1)), constant_values=-1)
-                column = list(levels).index(key)
-                lacking = (codes[:, 0] == code) & (codes[:, column] < 0)
-                if lacking.any():
-                    levels[key] += [default] * (default not in levels[key])
-                    codes = codes.copy()
-                    codes[lacking, column] = levels[key].index(default)
-        return cls(levels, codes)
+    def stored(cls, levels: dict[str, list[Any]], codes: np.ndarray) -> Self:
+        return cls({key: list(map(_hashable, values)) for key, values in levels.items()}, codes)
+
+    def with_keys(self, values: dict[str, Any]) -> "Settings":
+        """Return these settings with further keys, each at one value."""
+        levels = self.levels | {key: [_hashable(value)] for key, value in values.items()}
+        return Settings(levels, np.pad(self.codes, ((0, 0), (0, len(values)))))
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -136,6 +119,10 @@ def rank(value: Any) -> tuple[int, Any]:
     if value is None:
         return 3, 0
     return (2 if isinstance(value, tuple) else int(isinstance(value, str))), value
+
+
+def _hashable(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value
 
 
 def _as_words(codes: np.ndarray) -> np.ndarray:

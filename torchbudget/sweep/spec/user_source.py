@@ -14,7 +14,7 @@ from torch import Tensor
 
 from torchbudget.core import inputs
 from torchbudget.data.source import DataError, Dataset, Source, Task
-from torchbudget.data.targets import MAX_CLASSES, MOST_NUMBERED_CLASSES
+from torchbudget.data.targets import FEW_CLASSES, as_task, decide_target
 from torchbudget.sweep.spec.writing import choices, shown
 from torchbudget.user_code import finding
 from torchbudget.user_code.digest import digest
@@ -29,7 +29,8 @@ class _Outline(NamedTuple):
 
     n_rows: int
     n_features: int
-    classes: Tensor  # the targets' distinct values, if they are few
+    row_shape: tuple[int, ...]  # of images; empty for flat rows
+    targets: Tensor  # of the training and the test rows
 
 
 class UserSource(Source):
@@ -52,51 +53,57 @@ class UserSource(Source):
     def n_rows(self) -> int:
         return self._outline.n_rows
 
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return self._outline.row_shape
+
     def fingerprint(self) -> str:
         """Digest the code and one seed's rows, which show a change in a file that it reads."""
         return digest((self.code, *self._rows(0)))
 
     def load(self, seed: int = 0, *, for_samplers: bool = False) -> Dataset:
         x, y, x_test, y_test = self._rows(seed)
+        x, x_test = _flat(x), None if x_test is None else _flat(x_test)
         if x.shape[1] != self._outline.n_features:
             widths = f"{x.shape[1]} features for seed {seed} and {self._outline.n_features}"
             raise DataError(f"{self.source} gave {widths} for seed 0.")
-        task, classes = self._task(for_samplers), self._outline.classes
-        names = () if task == "regression" else tuple(f"{c:.15g}" for c in classes.tolist())
-        y_test = None if y_test is None else self._coded(y_test, task, seed)
-        shuffle = self.options.get("shuffle", True)
-        return Dataset(x, self._coded(y, task, seed), x_test, y_test, task, shuffle, names)
+        task, classes = self._task(for_samplers)
+        names = tuple(f"{c:.15g}" for c in classes.tolist())
+        y, y_test = (None if t is None else self._coded(t, classes, seed) for t in (y, y_test))
+        return Dataset(x, y, x_test, y_test, task, self.options.get("shuffle", True), names)
 
     @functools.cached_property
     def _outline(self) -> _Outline:
         x, y, _, y_test = self._rows(0)
-        classes = torch.cat([y] if y_test is None else [y, y_test]).unique()
-        if len(classes) == 1 and classes[0] in (-1, 0, 1):
-            classes = classes.new_tensor([classes[0] if classes[0] < 1 else -1, 1])
-        return _Outline(x.shape[0], x.shape[1], classes[: MAX_CLASSES + 1])
+        row_shape = tuple(x.shape[1:]) if x.dim() > 2 else ()
+        targets = torch.cat([y] if y_test is None else [y, y_test])
+        return _Outline(x.shape[0], x.shape[1:].numel(), row_shape, targets)
 
-    def _task(self, for_samplers: bool) -> Task:
-        """As for a table: two values are classes, and so for samplers are a few whole numbers."""
-        classes, task = self._outline.classes, self.options.get("task")
-        numbered = 2 < len(classes) <= MOST_NUMBERED_CLASSES and not classes.frac().any()
-        if task == "regression" or not (task or len(classes) == 2 or (numbered and for_samplers)):
-            return "regression"
-        if not 2 <= len(classes) <= (2 if task == "binary" else MAX_CLASSES):
-            found = f"{'over ' * (len(classes) > MAX_CLASSES)}{min(len(classes), MAX_CLASSES):,}"
-            raise DataError(f'task = "{task}", but the y of {self.source} has {found} values.')
-        return "binary" if len(classes) == 2 else "multiclass"
+    def _task(self, for_samplers: bool) -> tuple[Task, Tensor]:
+        """Return the task, and the classes' values in order."""
+        targets, task = self._outline.targets, self.options.get("task")
+        values, subject = targets.unique(), f"the y of {self.source}"
+        if len(values) == 1 and values[0] in (-1, 0, 1):  # one of a pair stands for both
+            targets = values = values.new_tensor([values[0] if values[0] < 1 else -1, 1])
+        if self._rules == 1 and not task and len(values) != 2:  # that edition asked nothing
+            are_few = for_samplers and len(values) <= FEW_CLASSES and not values.frac().any()
+            task = "multiclass" if are_few and len(values) > 2 else "regression"
+        target = decide_target(
+            targets, task, numbered="few" if for_samplers else "none", subject=subject
+        )
+        found = as_task(target, task, (), subject)[1]
+        return found, values[:0] if found == "regression" else values
 
-    def _coded(self, y: Tensor, task: Task, seed: int) -> Tensor:
-        if task == "regression":
+    def _coded(self, y: Tensor, classes: Tensor, seed: int) -> Tensor:
+        if not len(classes):
             return y
-        classes = self._outline.classes
         if len(strange := y[~torch.isin(y, classes)]):
             raise DataError(
                 f"{self.source} gave the target {strange[0]:g} for seed {seed}, which is none of "
                 'the classes that it gave for seed 0. For real targets, set task = "regression".'
             )
         numbers = torch.searchsorted(classes, y)
-        return numbers if task == "multiclass" else 2 * numbers.double() - 1
+        return numbers if len(classes) > 2 else 2 * numbers.double() - 1
 
     def _rows(self, seed: int) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
         arguments = ({"seed": seed} if self.seeded else {}) | self.arguments
@@ -116,8 +123,9 @@ class UserSource(Source):
         if all(part is None for part in parts[2:]):
             return x, y, None, None
         x_test, y_test = _pair(parts[2:], _PARTS[2:], subject)
-        if x_test.shape[1] != x.shape[1]:
-            raise DataError(f"{subject}: x has {x.shape[1]} features and x_test {x_test.shape[1]}.")
+        if x_test.shape[1:] != x.shape[1:]:
+            own, other = (" × ".join(map(str, part.shape[1:])) for part in (x, x_test))
+            raise DataError(f"{subject}: x has {own} features and x_test {other}.")
         if not (x_test if x_test.layout == torch.strided else x_test.values()).isfinite().all():
             raise DataError(f"{subject}: x_test holds a value that is not finite.")
         return x, y, x_test, y_test
@@ -184,15 +192,20 @@ def _pair(parts: Any, names: tuple[str, ...], subject: str) -> tuple[Tensor, Ten
         except ValueError as error:  # NumPy's too, for rows of unequal lengths
             raise DataError(f"{subject}: {error}") from None
     x, y = tensors
-    if x.dim() != 2 or not x.shape.numel() or y.shape not in (x.shape[:1], (x.shape[0], 1)):
+    if x.dim() < 2 or not x.shape.numel() or y.shape not in (x.shape[:1], (x.shape[0], 1)):
         raise DataError(
             f"{subject}: {names[0]} must be [rows, features] and {names[1]} [rows], "
             f"but they are {list(x.shape)} and {list(y.shape)}."
         )
     if x.is_complex() or y.is_complex() or not y.isfinite().all():
         raise DataError(f"{subject}: {names[0]} must be real, and {names[1]} real and finite.")
-    x = x if x.dtype == torch.float32 else x.double()
+    is_pixels = x.dim() > 2 and x.dtype != torch.float64
+    x = x.float() if is_pixels or x.dtype == torch.float32 else x.double()
     return x, y.flatten().double().contiguous()
+
+
+def _flat(x: Tensor) -> Tensor:
+    return x.flatten(1) if x.dim() > 2 else x
 
 
 @contextmanager

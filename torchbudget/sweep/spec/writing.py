@@ -5,13 +5,14 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
 
+import tomli_w
 from pydantic import BaseModel, ValidationError
 
+from torchbudget.core.description import Role, describe
 from torchbudget.core.settings import MAX_RUNS
 from torchbudget.data.reading.options import printable
+from torchbudget.sweep.drivers import our_learners
 from torchbudget.sweep.errors import SweepError
-from torchbudget.sweep.spec.catalogue import our_learners
-from torchbudget.sweep.spec.options import Options
 from torchbudget.sweep.spec.provenance import TENSORS
 from torchbudget.user_code import finding
 
@@ -20,42 +21,28 @@ NONE = "none"
 
 def as_toml(spec: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
     """Return a spec's text, and the classes, functions and tensors that its names stand for."""
-
-    def lines(table: Mapping[str, Any]) -> list[str]:
-        names = {k: k if str(k).isidentifier() and k.isascii() else literal(str(k)) for k in table}
-        return [f"{names[k]} = {literal(v)}" for k, v in table.items() if v is not None]
-
-    top, below, given = {}, [], dict[str, Any]()
+    named, given = dict(spec), dict[str, Any]()
+    contestants = [
+        k for cls in our_learners().values() for k in describe(cls).having(Role.CONTESTANT)
+    ]
     for key, value in spec.items():
         if key in ("metrics", "rank_by"):
-            value = _named(value, given)
+            named[key] = _named(value, given)
         elif key in ("data", "learners"):
-            value = _named_tables(value, "source" if key == "data" else "name", given)
-        tables = value if isinstance(value, list | tuple) else [value]
-        if key in Options.model_fields and tables and all(isinstance(t, Mapping) for t in tables):
-            header = f"[[{key}]]" if tables is value else f"[{key}]"
-            below += [line for table in tables for line in ("", header, *lines(table))]
-        else:
-            top[key] = value
-    return "\n".join([*lines(top), *below, ""]), given
+            keys = ["source"] if key == "data" else ["name", *dict.fromkeys(contestants)]
+            named[key] = _named_tables(value, keys, given)
+    return tomli_w.dumps(_plain(named)), given
 
 
 def literal(value: Any) -> str:
-    """Return a value as TOML writes it."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        pairs = (f"{literal(str(k))} = {literal(v)}" for k, v in value.items() if v is not None)
-        return f"{{{', '.join(pairs)}}}"
-    if isinstance(value, range) and len(value) > MAX_RUNS:
-        raise SweepError(f"{value} has {len(value):,} values; the limit is {MAX_RUNS:,} runs.")
-    if isinstance(value, list | tuple | range):
+    """Return a value on one line, for a message or a table's cell. Runs are known by this text."""
+    if isinstance(value := _plain(value), dict):
+        return f"{{{', '.join(f'{literal(k)} = {literal(v)}' for k, v in value.items())}}}"
+    if isinstance(value, list):
         return f"[{', '.join(map(literal, value))}]"
-    if isinstance(value, bool | int | float):
-        return repr(value).lower()
-    if callable(value):  # its text would not show an edit
-        raise SweepError(f"{value!r} is code, which may stand only as a learner, source or metric.")
-    return printable(json.dumps(NONE if value is None else str(value), ensure_ascii=False))
+    if isinstance(value, str):
+        return printable(json.dumps(value, ensure_ascii=False))
+    return repr(value).lower()
 
 
 def shown(value: Any) -> str:
@@ -81,13 +68,33 @@ def first_fault(error: ValidationError, place: str, model: type[BaseModel]) -> s
     return f"{where}{value}: {reason}."
 
 
-def _named_tables(value: Any, key: str, given: dict[str, Any]) -> Any:
+def _plain(value: Any) -> Any:
+    """Return a value in the types that TOML has."""
+    if hasattr(value, "to_frame") and all(isinstance(name, str) for name in value.keys()):  # noqa: SIM118
+        value = value.to_dict()  # a Series by name, which must not be taken by position
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items() if item is not None}
+    if isinstance(value, range) and len(value) > MAX_RUNS:
+        raise SweepError(f"{value} has {len(value):,} values; the limit is {MAX_RUNS:,} runs.")
+    if isinstance(value, list | tuple | range):
+        return list(map(_plain, value))
+    if callable(value):  # its text would not show an edit
+        raise SweepError(
+            f"{value!r} is code, which may stand only as a learner, strategy, model, policy, "
+            "source or metric."
+        )
+    return value if isinstance(value, int | float) else NONE if value is None else str(value)
+
+
+def _named_tables(value: Any, keys: list[str], given: dict[str, Any]) -> Any:
     if callable(value) or _is_rows(value):  # stands for a table with nothing else in it
-        value = {key: value}
+        value = {keys[0]: value}
     if isinstance(value, list | tuple):
-        return [_named_tables(table, key, given) for table in value]
-    if isinstance(value, Mapping) and key in value:
-        return {**value, key: _named(value[key], given)}
+        return [_named_tables(table, keys, given) for table in value]
+    if isinstance(value, Mapping):
+        return {**value, **{key: _named(value[key], given) for key in keys if key in value}}
     return value
 
 

@@ -3,31 +3,36 @@
 import json
 import logging
 import platform
+import shutil
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from torchbudget import __version__
-from torchbudget.sweep.errors import SweepError
+from torchbudget.core.files import Bundle, DamagedError, read_bundle, replacing, write_bundle
+from torchbudget.sweep.errors import SweepError, explained
+from torchbudget.sweep.measures import AREA, areas
 from torchbudget.sweep.spec.grid import HALVING_RULE, Grid
-from torchbudget.sweep.storage.files import (
-    Bundle,
-    DamagedError,
-    Lock,
-    explained,
-    read_bundle,
-    replacing,
-    write_bundle,
-)
+from torchbudget.sweep.storage.locks import Lock
 
-FORMAT = 2
+FORMAT = 3
+BLOCKS = "blocks."  # begins the name of a part's array of one score on each block of test rows
 STATUSES = ("ok", "diverged", "stalled", "dropped")  # a part holds the position
 log = logging.getLogger("torchbudget")
+
+
+class Past(NamedTuple):
+    """What a directory has settled, for whichever spec next runs in it."""
+
+    edition: int | None  # None until it is begun
+    halving_rule: int
+    holds_out: bool  # though its spec did not say so
+    former_digests: dict[str, str]
 
 
 class Directory:
@@ -43,7 +48,13 @@ class Directory:
         return self.work / f"{tile}.checkpoint"
 
     def write(self, path: Path, bundle: Bundle) -> None:
-        write_bundle(path, bundle, self.work)
+        with explained(path):
+            write_bundle(path, bundle, scratch=self.work)
+
+    @contextmanager
+    def replacing(self, path: Path) -> Iterator[Path]:
+        with explained(path), replacing(path, scratch=self.work) as draft:
+            yield draft
 
     def read(self, path: Path, consequence: str) -> Bundle | None:
         """Return a file's content, or None if it is absent or damaged. Damage is reported."""
@@ -74,7 +85,7 @@ class Directory:
         return manifest
 
     def write_manifest(self, manifest: dict[str, Any]) -> None:
-        with replacing(self.manifest, self.work) as temporary:
+        with self.replacing(self.manifest) as temporary:
             temporary.write_text(json.dumps(manifest | {"crc32": _checksum(manifest)}, indent=1))
 
     def spec_folder(self, manifest: dict[str, Any]) -> Path:
@@ -89,23 +100,35 @@ class Directory:
         folders.sort(key=lambda folder: not (folder / manifest["spec_name"]).is_file())
         return next((f for f in folders if finds_its_data(manifest["spec"], f)), first)
 
-    def halving_rule(self) -> int:
-        """Return the rule that the directory was begun with. Refuse a newer format."""
+    def past(self) -> Past:
+        """Refuse a newer format."""
+        header = None
         with suppress(DamagedError):
-            if manifest := self.read_manifest():
-                return manifest.get("halving_rule", 1)
+            header = self.read_manifest()
         with suppress(DamagedError, OSError):
-            return read_bundle(self.grid).header.get("halving_rule", 1)
-        return HALVING_RULE
+            header = header or read_bundle(self.grid).header
+        if header is None:
+            return Past(None, HALVING_RULE, False, {})
+        rules = header.get("edition", 1), header.get("halving_rule", 1)
+        return Past(*rules, header.get("holds_out", False), header.get("former_digests", {}))
 
     def check_is_ours(self) -> None:
         """Refuse a directory in which a sweep would overwrite what it did not write."""
-        names = ("manifest.json", "grid.safetensors", "results.parquet", "curves.parquet", "work")
+        names = ("manifest.json", "grid.safetensors", "results.parquet", "curves.parquet")
         taken = [name for name in names if (self.path / name).exists()]
-        if taken and not self.parts.is_dir() and not self.grid.exists():
-            raise SweepError(
-                f"{self.path} holds {taken[0]} but is not a sweep. Choose another directory."
-            )
+        taken += [folder.name for folder in (self.parts, self.work) if any(folder.glob("*"))]
+        if not taken or (self.work / "workers").is_file():  # which a sweep makes first
+            return
+        for path in [self.grid, *self.parts.glob("*.safetensors")]:
+            with suppress(DamagedError, OSError):
+                if "levels" in read_bundle(path).header:
+                    return
+        with suppress(DamagedError, OSError):
+            if self.read_manifest():
+                return
+        raise SweepError(
+            f"{self.path} holds {taken[0]} but is not a sweep. Choose another directory."
+        )
 
     @contextmanager
     def gate(self) -> Iterator[None]:
@@ -129,7 +152,7 @@ class Directory:
                     old = {}
                 if workers.take():
                     for leftover in [*self.work.glob(".tmp*"), *self.work.glob("*.claim")]:
-                        leftover.unlink()
+                        (shutil.rmtree if leftover.is_dir() else Path.unlink)(leftover)
                     stored = self.read(self.grid, "It is written afresh.")
                     if not stored or stored.checksum() != grid.bundle().checksum():
                         self.write(self.grid, grid.bundle())
@@ -205,7 +228,8 @@ class Finished:
             return
         version = version_of(part)
         held = self.last(divisor, "learner_version")[runs]
-        if version == self.grid.learners[part.header["levels"]["learner"][0]].version:
+        learner = self.grid.learners[part.header["levels"]["learner"][0]]
+        if version == learner.version:
             new = (runs >= 0) & (held != version)
         else:
             new = (runs >= 0) & np.isnan(held) & (not self.recompute)
@@ -219,6 +243,13 @@ class Finished:
         n_points = part.arrays["n_points"]
         last = part.arrays["points"][(n_points.cumsum() - 1)[new]]
         columns = dict(zip(part.header["measures"], last.T, strict=True))
+        theirs = {metric["name"] for metric in part.header.get("metrics", ())}
+        for name in theirs - {metric.name for metric in self.grid.metrics}:
+            for rows in ("test", "validation"):
+                columns.pop(f"{rows}_{name}", None)
+        if self.grid.rank_by and self.grid.rank_by.name == AREA:
+            found = areas(part.header["measures"], part.arrays["points"], n_points, learner.family)
+            columns |= {name: values[new] for name, values in found.items()}
         columns |= {"n_points": n_points[new], "learner_version": np.array(version)}
         for name, values in columns.items():
             if (divisor, name) not in self._last:

@@ -1,0 +1,194 @@
+"""The learners that take a stream of rows. Each step is one row."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchbudget.core.description import Role, coefficients, describe, footprint
+from torchbudget.core.errors import UsageError
+from torchbudget.core.learner import Learner
+from torchbudget.core.registry import learner_classes
+from torchbudget.data.source import Dataset, Generator, Source
+from torchbudget.labels import OneVsRest
+from torchbudget.sweep.drivers.base import Driver, Job, Predictor, Rows, Size
+from torchbudget.sweep.drivers.pilot import Pilot
+
+BLOCK_OF_SUMS = 2**15  # steps; folds that overlap within one call share their products
+
+
+class StreamDriver(Driver):
+    family: ClassVar[str]
+
+    @classmethod
+    def built_in(cls) -> list[Any]:
+        return [learner for learner in learner_classes().values() if cls.takes(learner)]
+
+    @classmethod
+    def takes(cls, learner: type) -> bool:
+        is_learner = issubclass(learner, Learner) and learner is not Learner
+        return is_learner and describe(learner).family == cls.family  # type: ignore[arg-type]
+
+    @classmethod
+    def load(cls, source: Source, seed: int) -> Dataset | Generator:
+        return source.load(seed, for_samplers=cls.family == "labels")
+
+    @classmethod
+    def size(cls, job: Job) -> Size:
+        if job.shape.has_gaps and job.keywords.get("empty") != "skip":
+            raise UsageError(
+                f'{job.name} cannot learn from the gaps that missing = "keep" leaves. '
+                'Use adaptive-moments with empty = "skip".'
+            )
+        n_rows = job.shape.n_rows
+        state_bytes, sums_bytes = footprint(inner(_build(job, np.array([n_rows]))), n_rows)
+        return Size(state_bytes, sums_bytes and sums_bytes + 24 * min(n_rows, BLOCK_OF_SUMS))
+
+    def __init__(self, job: Job, rows: Rows) -> None:
+        super().__init__(job, rows)
+        self.lengths = rows.lengths
+        self.module = self._built()
+        self.learner: Any = inner(self.module)
+
+    def advance(self, start: int, stop: int, scored: bool) -> None:
+        self.module.learn(**self.rows.block(start, stop))
+
+    def predictor(self, runs: np.ndarray) -> Predictor:
+        is_whole = len(runs) == len(self.lengths)
+        module = self.module if is_whole else self.module.select(torch.from_numpy(runs))
+        return Predictor(module, coefficients(inner(module)))
+
+    def state(self) -> dict[str, Tensor]:
+        return self.learner.state_dict(keep_vars=True)
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self.learner.load_state_dict(state)
+
+    def _built(self) -> Any:
+        return _build(self.job, self.lengths)
+
+
+class SamplerDriver(StreamDriver):
+    family = "labels"
+
+    @classmethod
+    def size(cls, job: Job) -> Size:
+        if not job.shape.n_classes:
+            raise UsageError(f"{job.name} asks for class labels, but the data is a regression.")
+        return super().size(job)
+
+    def __init__(self, job: Job, rows: Rows) -> None:
+        super().__init__(job, rows)
+        self._regret = torch.zeros(len(job.seeds), dtype=torch.float64, device=job.device)
+        self._has_regret = False
+
+    def advance(self, start: int, stop: int, scored: bool) -> None:
+        block = self.rows.block(start, stop)
+        best = self.rows.best_margins(block) if scored else None
+        trace = self.module.learn(**block, trace=best is not None)
+        if best is not None:
+            self._regret += _regret(trace.margin, best, block["stream"])
+            self._has_regret = True
+
+    def counters(self) -> dict[str, Tensor]:
+        learner, shape = self.learner, self.job.shape
+        seen, f1 = learner.examples_seen, learner.online_f1
+        if shape.positive < 0:  # which is the first class of the confusion
+            hits, mistakes = learner.confusion[:, 0, 0].double(), learner.online_mistakes
+            f1 = (2 * hits / (2 * hits + mistakes).clamp_min(1)).where(~f1.isnan(), f1)
+        return {
+            "examples_seen": seen,
+            "attributes_read": seen * shape.n_features,
+            "labels_queried": learner.labels_queried,
+            "examples_stored": learner.examples_stored,
+            "online_error": learner.online_mistakes.double() / seen,
+            "online_f1": f1,
+        } | ({"regret": self._regret} if self._has_regret else {})
+
+    def state(self) -> dict[str, Tensor]:
+        return super().state() | {"regret": self._regret}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self._regret.copy_(state.pop("regret"))
+        super().restore(state)
+
+
+class AttributeDriver(StreamDriver):
+    family = "attributes"
+
+    @classmethod
+    def size(cls, job: Job) -> Size:
+        if job.shape.is_sparse:
+            raise UsageError(f"{job.name} reads dense rows, but the data is sparse.")
+        rows_bytes = 8 * job.shape.n_rows * (job.shape.n_features + 2)
+        return super().size(job)._replace(rows_bytes=rows_bytes * _needs_pilot(job))
+
+    def advance(self, start: int, stop: int, scored: bool) -> None:
+        self.module.learn(**(self._pilot or self.rows).block(start, stop))
+        self._step = stop
+
+    def predictor(self, runs: np.ndarray) -> Predictor:
+        module, linear = super().predictor(runs)
+        if self._pilot and linear:
+            linear = self._pilot.unscaled(*linear, runs)
+        return Predictor(module, linear)
+
+    def counters(self) -> dict[str, Tensor]:
+        seen, read = self.learner.examples_seen, self.learner.attributes_read
+        if self._pilot:
+            n_rows, n_cells = self._pilot.spent(self._step)
+            seen, read = seen + n_rows, read + n_cells
+        found = {"examples_seen": seen, "attributes_read": read, "labels_queried": seen}
+        is_priced = any(self.job.keywords.get(key) for key in ("prices", "panels"))
+        return found | ({"cost": self.learner.cost} if is_priced else {})
+
+    def replayed(self) -> Any:
+        return self._pilot.around(self.module) if self._pilot else self.module
+
+    def _built(self) -> Any:
+        job, self._step = self.job, 0
+        self._pilot = Pilot(job, self.rows) if _needs_pilot(job) else None
+        if self._pilot is None:
+            return super()._built()
+        job = job._replace(keywords=job.keywords | {"max_attributes": self._pilot.caps_left})
+        return _build(job, self.lengths - self._pilot.n_rows)
+
+
+def inner(module: Any) -> Learner:
+    return module.sampler if isinstance(module, OneVsRest) else module
+
+
+def _needs_pilot(job: Job) -> bool:
+    return job.shape.scale_is_unpaid and not getattr(job.cls, "scales_itself", False)
+
+
+def _build(job: Job, lengths: np.ndarray) -> Any:
+    """Return a learner, or a OneVsRest, whose runs will see these many rows."""
+    keys, shape = dict(job.keywords), job.shape
+    for length_key in describe(job.cls).having(Role.LENGTH):
+        caps, reads = (np.array(keys.get(key), float) for key in ("max_attributes", "k"))
+        keys[length_key] = np.fmin(lengths, caps // reads).clip(1).astype(np.int64)
+    options = {"seed": job.seeds, "device": job.device, "backend": job.backend}
+    learner = job.cls(shape.n_features, **keys, **options)
+    if shape.n_classes <= 2:
+        return learner
+    try:
+        return OneVsRest(learner, shape.n_classes)
+    except TypeError:  # its answer to a learner that cannot hold several classes
+        raise UsageError(
+            f"{job.name} predicts one number, but the data has {shape.n_classes} classes. Choose "
+            "two, with `classes` or `positive` under [data], or use adaptive-moments."
+        ) from None
+
+
+def _regret(margin: Tensor, best: Tensor, stream: Tensor) -> Tensor:
+    """Return the sum of ``|best|`` [seeds, steps] where a margin [runs, steps] has another sign.
+
+    The runs of a seed are side by side. ``margin`` is overwritten.
+    """
+    if (stream.bincount() * len(best) != len(stream)).any():
+        best = best[stream]
+    predicted = margin.gt_(0).unflatten(0, (len(best), -1))
+    overshoot = predicted.sub_(best.clone().gt_(0)[:, None])
+    return -(overshoot @ best[:, :, None]).flatten()
