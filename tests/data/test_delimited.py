@@ -11,7 +11,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchbudget.data import DataError, load
-from torchbudget.data.reading import layout
 
 CLEAN = "age,dose,ward,sick\n50,1.5,east wing,yes\n61,-0.25,west,no\n47,1200.5,west,yes\n"
 X = [[50, 1.5, 1, 0], [61, -0.25, 0, 1], [47, 1200.5, 0, 1]]
@@ -167,8 +166,7 @@ def test_a_first_row_that_may_be_either_is_not_guessed(read, first):
     assert len(read(content, target=-1, header=True).y) == 4
 
 
-def test_long_files_are_read_in_pieces(read, monkeypatch):
-    monkeypatch.setattr(layout, "_CELLS_AT_A_TIME", 21)
+def test_a_long_file_that_spaces_line_up(read):
     data = read("".join(f"{i} {-i} {i % 2}\n" for i in range(500)), target=-1)
     assert data.x.tolist() == [[i, -i] for i in range(500)]
 
@@ -183,6 +181,12 @@ def test_numbers_come_back_exactly(tmp_path_factory, rows, separator, quoting):
     with path.open("w", newline="") as file:
         csv.writer(file, delimiter=separator, quoting=quoting).writerows([("a", "b", "y"), *rows])
     data = load(
-        "file", path=path, target="y", task="regression", standardize=False, test_fraction=0
+        "file",
+        path=path,
+        target="y",
+        task="regression",
+        standardize=False,
+        test_fraction=0,
+        shuffle=False,
     )
     assert [(*x, y) for x, y in zip(data.x.tolist(), data.y.tolist(), strict=True)] == rows

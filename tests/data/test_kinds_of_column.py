@@ -97,9 +97,24 @@ def test_dates_are_not_guessed(started, cells, message, mend, first):
     assert started(content, **mend)[0].x[0, 0] == pytest.approx(first)
 
 
-def test_two_digits_are_a_year_from_1969(read):
-    data = read("a,y\n1-Jan-70,0\n1/1/70,1\n1 Jan 68,1\n", target="y", dates="a")
-    assert data.x[:, 0].tolist() == [0, 0, 35794]
+@pytest.mark.parametrize(
+    ("cells", "keys", "years"),
+    [
+        (["14/3/45", "14/3/72", "14/3/99"], {}, [1945, 1972, 1999]),
+        (
+            ["14-Mar-28", "14-Mar-48", "14 March 70", "14/3/90", "14/3/01"],
+            {},
+            [1928, 1948, 1970, 1990, 2001],
+        ),
+        (["14/3/19", "14/3/31"], {}, [2019, 2031]),
+        (["14/3/45", "14/3/60"], {"first_year": 2000}, [2045, 2060]),
+        (["9999-03-14", "1600-03-14", "2020-03-14"], {}, [9999, 1600, 2020]),
+    ],
+)
+def test_years(read, cells, keys, years):
+    content = "a,y\n" + "".join(f"{cell},{i % 2}\n" for i, cell in enumerate(cells))
+    days = [(datetime.date(year, 3, 14) - datetime.date(1970, 1, 1)).days for year in years]
+    assert read(content, target="y", dates="a", **keys).x[:, 0].tolist() == days
 
 
 def test_a_spec_without_the_key_keeps_its_categories_and_gets_a_note(read):

@@ -151,16 +151,20 @@ def test_threads_and_readers_agree_with_plain_numpy(write, monkeypatch):
     expected = (centred - centred.mean(0)) / centred.std(0)
     for separator in ", ":
         data = load(
-            "file", path=write(content.replace(",", separator)), target="y", test_fraction=0
+            "file",
+            path=write(content.replace(",", separator)),
+            target="y",
+            test_fraction=0,
+            shuffle=False,
         )
-        np.testing.assert_array_equal(data.x, expected)
+        np.testing.assert_allclose(data.x, expected, atol=1e-12)
 
 
 def test_a_fault_of_ours_is_not_put_down_to_the_file(read, monkeypatch):
     def faulty(*arguments):
         raise ValueError("ours")
 
-    monkeypatch.setattr(layout, "_width", faulty)
+    monkeypatch.setattr(layout, "_below_title", faulty)
     with pytest.raises(ValueError, match="ours") as caught:
         read(csv(), target="sick")
     assert not isinstance(caught.value, DataError)

@@ -1,6 +1,7 @@
 """Find and open data files, and tell whether one is the file that was read before."""
 
 import bz2
+import codecs
 import gzip
 import hashlib
 import io
@@ -124,6 +125,19 @@ def opened_seekable(path: Path) -> Iterator[IO[bytes]]:
 def opened_text(path: Path, encoding: str | None) -> Iterator[IO[str]]:
     with opened(path) as file, io.TextIOWrapper(file, encoding or "utf-8-sig") as text:
         yield text
+
+
+def read_text(path: Path, encoding: str | None, errors: str = "strict") -> str:
+    with opened_seekable(path) as file:
+        return file.read().decode(encoding or "utf-8", errors).removeprefix("\ufeff")
+
+
+def starts_with_a_mark(path: Path) -> bool:
+    """Whether a file says that it is UTF-8, by a byte-order mark, as those that we write do."""
+    if not path.expanduser().is_file():
+        return False
+    with opened(path.expanduser()) as file:
+        return file.read(3) == codecs.BOM_UTF8
 
 
 def _only_member(archive: zipfile.ZipFile, path: Path) -> str:

@@ -1,5 +1,6 @@
 """The user's own table: CSV and its kin, Excel, Parquet, ARFF, NPZ or LIBSVM."""
 
+import itertools
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
@@ -19,6 +20,7 @@ from torchbudget.data.targets import FEW_CLASSES, Numbered, as_task, decide_code
 
 if TYPE_CHECKING:
     from torchbudget.data.preparing.encode import Encoded
+    from torchbudget.data.preparing.parts import Features
     from torchbudget.data.preparing.preparation import Preparation
 
 SCALING_NOTE = (
@@ -39,6 +41,7 @@ class File(ReadingKeys, Source):
 
     list_keys: ClassVar[frozenset[str]] = frozenset(
         {"positive", "drop", "categorical", "missing_values", "units", "dates", "times"}
+        | {"free_text", "flag_gaps"}
     )
     path_keys: ClassVar[frozenset[str]] = frozenset({"path", "test_path"})
 
@@ -75,70 +78,66 @@ class File(ReadingKeys, Source):
         return bool(self._test_fraction()) or (self.shuffle and self.n_examples is not None)
 
     def fingerprint(self) -> str:
-        return digest_files(self.path, self.test_path)
+        digest = digest_files(self.path, self.test_path)
+        if not self.encoder:
+            return digest
+        from torchbudget.data.encoders import Encoder
+
+        return digest + Encoder.named(self.encoder).digest
 
     def load(self, seed: int = 0, *, for_samplers: bool = False) -> Dataset:
-        table = self._encoded()
-        target = self.labels(table, for_samplers)
-        train, test = self._split(seed)
-        gappy = [values.has_gaps for values in table.features]
-        widths = np.array([values.column.width for values in table.features], int)
-        to_fill = np.flatnonzero(np.repeat(gappy, widths))
-        x = table.x(train)
-        gaps = np.isnan(x) if self.missing == "keep" and len(to_fill) and not for_samplers else None
-        scaling, x = self._fitted(x, for_samplers, to_fill)
-        fill = None
+        table, (train, test) = self._encoded(), self._split(seed)
+        target, spans = self.labels(table, for_samplers), table.preparation.features_by_column
+        to_fill = [j for v in table.parts.columns if v.has_gaps for j in spans[v.column.name]]
+        rows = table.parts.take(table.usable[train])
+        keeps_gaps = self.missing == "keep" and to_fill and not for_samplers
+        gaps = np.isnan(rows.columns) if keeps_gaps and rows.terms is None else None
+        preparation, scaled = self._fitted(rows, for_samplers, to_fill)
+        x, fill, scaling = preparation.finished(scaled), None, preparation.scaling
         if gaps is not None:
+            # The mean of a filled column is its filler. A median is never kept.
+            fill = torch.from_numpy(x.mean(0))
             x[:, : gaps.shape[1]][gaps] = np.nan
-            filled = scaling.apply(np.full((1, gaps.shape[1]), np.nan))[0]
-            fill = torch.from_numpy(np.nan_to_num(filled))
+        x_test = None
+        if len(test):
+            x_test = preparation.finished(preparation.scaled(table.parts.take(table.usable[test])))
         peeks = (scaling.spread is not None or scaling.normalize) and not for_samplers
-        names = table.feature_names
-        return Dataset(
-            as_tensor(x, "x"),
-            torch.from_numpy(target.y[train]),
-            as_tensor(scaling.apply(table.x(test)), "x") if len(test) else None,
-            torch.from_numpy(target.y[test]) if len(test) else None,
-            target.task,
-            self.shuffle,
-            target.class_names,
-            names + ("(constant)",) * (scaling.constant and bool(names)),
-            table.notes + target.notes + (SCALING_NOTE,) * peeks,
-            dict(table.features_by_column),
-            fill,
+        names = [name for column in preparation.plain_columns for name in column.feature_names]
+        is_plain = bool(names) and len(spans) == len(preparation.columns)
+        return replace(
+            self._dataset(x, x_test, target, train, test),
+            feature_names=(*names, *["(constant)"] * scaling.constant) if is_plain else (),
+            notes=table.notes + target.notes + (SCALING_NOTE,) * peeks,
+            features_by_column=spans if is_plain else {},
+            fill=fill,
             is_unscaled=self._leaves_scaling(for_samplers) and isinstance(x, np.ndarray),
-            named_class=self._named_class(table, target),
         )
 
     def in_full(self) -> Self:
         """Return this for a reader of every cell, whose dense rows are standardised by default."""
-        is_dense = self._encoded().libsvm is None or isinstance(self._encoded().libsvm, np.ndarray)
-        return (
-            self.model_copy(update={"standardize": is_dense}) if self.standardize is None else self
-        )
+        if self.standardize is not None:
+            return self
+        return self.model_copy(update={"standardize": not self._encoded().preparation.is_sparse})
 
     def load_columns(self, seed: int = 0) -> Dataset:
-        table = self._encoded()
-        if not table.features:
+        table, (train, test) = self._encoded(), self._split(seed)
+        columns = table.preparation.columns
+        if not columns:
             return self.model_copy(update={"standardize": False}).load(seed)
-        target, (train, test) = self.labels(table, False), self._split(seed)
-        columns = [values.column for values in table.features]
-        x = np.column_stack([values.numbers for values in table.features])
-        x = x if table.usable is None else x[table.usable]
-        names = [c.feature_names if c.kind == "lists" else [c.name] for c in columns]
-        ends = np.cumsum(list(map(len, names))).tolist()
-        return Dataset(
-            torch.from_numpy(x[train]),
-            torch.from_numpy(target.y[train]),
-            torch.from_numpy(x[test]) if len(test) else None,
-            torch.from_numpy(target.y[test]) if len(test) else None,
-            target.task,
-            self.shuffle,
-            target.class_names,
-            tuple(name for own in names for name in own),
-            tuple(note for note in table.notes if "were filled" not in note) + target.notes,
-            {c.name: range(end - c.length, end) for c, end in zip(columns, ends, strict=True)},
-            named_class=self._named_class(table, target),
+        for column in columns[len(table.parts.columns) :]:
+            raise DataError(
+                f"{quoted(column.name)} is free text, which cannot be bought as one value. Drop it."
+            )
+        target, x = self.labels(table, False), table.parts.coded()[table.usable]
+        names = [c.feature_names[: c.length] if c.kind == "lists" else [c.name] for c in columns]
+        ends = itertools.accumulate(column.length for column in columns)
+        return replace(
+            self._dataset(x[train], x[test] if len(test) else None, target, train, test),
+            feature_names=tuple(itertools.chain(*names)),
+            notes=tuple(note for note in table.notes if "were filled" not in note) + target.notes,
+            features_by_column={
+                c.name: range(e - c.length, e) for c, e in zip(columns, ends, strict=True)
+            },
             categories={c.name: c.categories for c in columns if c.categories is not None},
         )
 
@@ -199,27 +198,25 @@ class File(ReadingKeys, Source):
 
     def preparation(self, seed: int, for_samplers: bool) -> "Preparation":
         """Return what does to later rows what ``load`` does to this seed's test rows."""
-        from torchbudget.data.preparing.preparation import Preparation
-        from torchbudget.data.preparing.raw_rows import Schema
-
         table = self._encoded()
-        train = table.x(self._split(seed)[0])
-        width = train.shape[1]
-        scaling = self._fitted(train, for_samplers, range(width) if table.features else ())[0]
-        if not table.features:
-            is_sparse = not isinstance(train, np.ndarray)
-            return Preparation(width, scaling, first_column=table.first_column, is_sparse=is_sparse)
-        columns = tuple(replace(v.column, had_gaps=v.has_gaps) for v in table.features)
-        used = tuple(column.name for column in columns)
-        schema = Schema(tuple(table.names), used, table.target.column.name, table.has_header)
-        keys = self._reading_keys().model_dump(mode="json", exclude_defaults=True)
-        return Preparation(width, scaling, schema, columns, keys)
+        return self._fitted(table.parts.take(table.usable[self._split(seed)[0]]), for_samplers)[0]
 
-    def _named_class(self, table: "Encoded", target: Labels) -> int | None:
-        """The rarer class is the file's, so that it is the same for every seed."""
-        if target.task != "binary":
-            return None
-        return 1 if self.positive or self._rules == 1 or target.y[~table.is_test].sum() <= 0 else -1
+    def _dataset(
+        self, x: Any, x_test: Any, target: Labels, train: np.ndarray, test: np.ndarray
+    ) -> Dataset:
+        # The rarer class is that of the file, so that it is the same for every seed.
+        is_named = bool(self.positive) or self._rules == 1
+        named_class = 1 if is_named or target.y[~self._encoded().is_test].sum() <= 0 else -1
+        return Dataset(
+            as_tensor(x, "x"),
+            torch.from_numpy(target.y[train]),
+            as_tensor(x_test, "x") if len(test) else None,
+            torch.from_numpy(target.y[test]) if len(test) else None,
+            target.task,
+            self.shuffle,
+            target.class_names,
+            named_class=named_class if target.task == "binary" else None,
+        )
 
     def _leaves_scaling(self, for_samplers: bool) -> bool:
         return self.standardize is None and not for_samplers and self._rules > 1
@@ -233,25 +230,25 @@ class File(ReadingKeys, Source):
             shuffle=self.shuffle,
         )
 
-    def _fitted(self, train: Any, for_samplers: bool, to_fill: Any) -> tuple[Scaling, Any]:
+    def _fitted(
+        self, train: "Features", for_samplers: bool, to_fill: Any = None
+    ) -> tuple["Preparation", "Features"]:
         steps = Scaling(
             constant=for_samplers if self.constant is None else self.constant,
             normalize=for_samplers if self.normalize is None else self.normalize,
         )
-        is_dense = isinstance(train, np.ndarray)
-        standardize = is_dense if self.standardize is None else self.standardize
-        standardize &= not self._leaves_scaling(for_samplers)
-        median = self.missing == "median"
-        return steps.fitted(train, standardize=standardize, median=median, to_fill=to_fill)
-
-    def _reading_keys(self) -> ReadingKeys:
-        return ReadingKeys(**self.model_dump(include=set(ReadingKeys.model_fields)))
+        standardize = bool(self.in_full().standardize) and not self._leaves_scaling(for_samplers)
+        unfitted = replace(self._encoded().preparation, scaling=steps)
+        return unfitted.fitted(train, standardize=standardize, to_fill=to_fill)
 
     def _encoded(self) -> "Encoded":
         from torchbudget.data.preparing.encode import encode
 
+        keys = self.model_dump(include=set(ReadingKeys.model_fields))
+        if self._rules == 1:
+            keys["first_year"] = self.first_year or 1969
         files = (stamp(path) for path in (self.path, self.test_path) if path)
-        return encode(self._reading_keys(), *files)
+        return encode(ReadingKeys(**keys), *files)
 
     def _test_fraction(self) -> float | None:
         if self.test_fraction is None and not self.test_path and not self._encoded().is_test.any():

@@ -11,8 +11,7 @@ from torchbudget.data.disk import stamp
 from torchbudget.data.file import File
 from torchbudget.data.keys import EVERY_COLUMN, checked
 from torchbudget.data.preparing.encode import encode_files
-from torchbudget.data.preparing.mending import mended
-from torchbudget.data.reading.options import ReadingKeys, listed, literal, printable
+from torchbudget.data.reading.options import Reading, ReadingKeys, listed, literal, printable
 from torchbudget.data.source import DataError
 
 _READS = (2, 4, 8)
@@ -32,9 +31,10 @@ def starter(path: str | Path, given: dict[str, Any], spec_path: str | Path) -> S
     source = checked(File, given | {"path": path})
     paths = [stamp(file).path for file in (source.path, source.test_path) if file]
     reading = {key: value for key, value in given.items() if key in ReadingKeys.model_fields}
-    table, keys, reasons = mended(
-        lambda keys, findings: encode_files(paths, keys, findings), ReadingKeys(**reading)
-    )
+    found = Reading(ReadingKeys(**reading), guesses=True)
+    table = encode_files(paths, found)
+    keys, reasons, preparation = found.keys, found.reasons, table.preparation
+    names = [name for column in preparation.columns for name in column.feature_names]
     relative = [_relative(file, Path(spec_path)) for file in paths]
     lines = [
         *_comment(f"Run this with: torchbudget sweep {shell_word(Path(spec_path).name)}"),
@@ -54,8 +54,8 @@ def starter(path: str | Path, given: dict[str, Any], spec_path: str | Path) -> S
         lines.append(f"{key} = {literal(_as_written(getattr(keys, key)))}")
         findings += [lines[-1], *(f"    {printable(reason)}" for reason in why)] * bool(why)
     lines += [line for note in table.notes for line in _comment(note)]
-    if table.feature_names:
-        lines += _comment(f"The features are {listed(table.feature_names)}.")
+    if names:
+        lines += _comment(f"The features are {listed(names)}.")
         if not keys.drop:
             lines.append("# drop = []  # columns to leave out")
     lines += [f"{key} = {literal(given[key])}" for key in ("task", "positive") if key in given]
@@ -63,9 +63,7 @@ def starter(path: str | Path, given: dict[str, Any], spec_path: str | Path) -> S
     if classes and not source.positive:
         lines += _comment(f"The classes are {listed(classes)}. To tell some from the rest:")
         lines.append(f"# positive = {literal(classes[-1:])}")
-    lines += _learners(
-        len(table.feature_names) or table.libsvm.shape[1], with_samplers=bool(classes)
-    )
+    lines += _learners(preparation.n_inputs, with_samplers=bool(classes))
     return Starter("\n".join(lines) + "\n", findings + list(map(printable, table.notes)))
 
 

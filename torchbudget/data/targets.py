@@ -114,6 +114,8 @@ def decide_coded(
 def label_text(label: Any) -> str:
     """Return a class's name. 1.10 and 007 stay as they are, but programs write 1 as 1.0 or +1."""
     text = unicodedata.normalize("NFC", str(label))
+    if re.fullmatch(r"[-+]?[0-9]\.[0-9]{6,}e[-+][0-9]+", text):  # as C's printf has it
+        text = repr(float(text))
     whole = re.fullmatch(r"[-+]?(0|[1-9][0-9]{0,99})(\.0*)?", text)
     return str(int(text.partition(".")[0])) if whole else text
 

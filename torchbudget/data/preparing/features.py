@@ -8,11 +8,13 @@ import numpy as np
 
 from torchbudget.core.classes import MAX_CLASSES
 from torchbudget.data.preparing import hints
-from torchbudget.data.reading.cells import FEW_VALUES, NUMBER, Cells, is_like_an_id
+from torchbudget.data.preparing.terms import is_free_text
+from torchbudget.data.reading.cells import FEW_VALUES, Cells, is_like_an_id
 from torchbudget.data.reading.columns import Column, Kind, Values, read_column
 from torchbudget.data.reading.options import (
-    Findings,
+    NUMBER,
     MendableError,
+    Reading,
     ReadingKeys,
     listed,
     literal,
@@ -24,12 +26,13 @@ from torchbudget.data.reading.threads import in_threads
 from torchbudget.data.source import DataError
 from torchbudget.data.targets import label_text
 
-_KINDS: tuple[Kind, ...] = ("categorical", "units", "dates", "times")
+_KINDS: tuple[Kind, ...] = ("categorical", "units", "dates", "times", "free_text")
 _READ_AS = {
     "units": "numbers without their unit",
     "dates": "days since 1970",
     "times": "the share of a day",
     "lists": "one feature for each entry of their lists",
+    "free_text": "free text",
 }
 
 
@@ -41,21 +44,27 @@ def chosen_columns(table: Table, keys: ReadingKeys) -> dict[int, Column]:
             if kinds.setdefault(index, kind) != kind:
                 name = quoted(table.names[index])
                 raise DataError(f"{name} is in both `{kinds[index]}` and `{kind}`. Keep one.")
-    kinds = dict.fromkeys(table.nominal, _KINDS[0]) | kinds
+    kinds = table.declared | kinds
+    if table.holds:
+        kinds = {0: "images" if table.holds == "images" else "free_text"}
+    flagged = {table.find(column, "flag_gaps") for column in keys.flag_gaps}
     marks = [keys.general_marks] * len(table.names)
     for column, mark in (pair for pair in keys.missing_values if isinstance(pair, tuple)):
         marks[table.find(column, "missing_values")] += (mark,)
     dropped = {table.find(column, "drop") for column in keys.drop}
     return {
-        index: Column(name=name, kind=kinds.get(index), marks=marks[index])
+        index: Column(
+            name=name, kind=kinds.get(index), marks=marks[index], has_flag=index in flagged
+        )
         for index, name in enumerate(table.names)
         if index not in dropped
     }
 
 
-def read_target(
-    tables: Sequence[Table], index: int, column: Column, keys: ReadingKeys, findings: Findings
-) -> Values:
+def read_target(tables: Sequence[Table], index: int, column: Column, reading: Reading) -> Values:
+    keys = reading.keys
+    if column.kind == "free_text":
+        raise DataError(f"free_text holds the target, {quoted(column.name)}.")
     try:
         target = read_column(tables, index, column, keys)
     except MendableError as fault:
@@ -64,27 +73,34 @@ def read_target(
     if target.column.kind == "lists":
         raise DataError(f"the target {quoted(column.name)} holds lists, but one value is needed.")
     if keys.general_marks and target.has_gaps:
-        target = _despite_marks(tables, index, target, keys, findings)
+        target = _despite_marks(tables, index, target, reading)
     # A few texts are the names of classes, even if they could be read as numbers.
-    if target.advice and not 0 < len(target.column.categories or ()) <= FEW_VALUES:
-        findings.advice.append(target.advice)
-    _keep(findings, hints.about_marks(tables, target))
-    _keep(findings, hints.about_gap_words(tables, index, target, is_target=True))
+    if not 0 < len(target.column.categories or ()) <= FEW_VALUES:
+        reading.advise(target.advice)
+    reading.advise(hints.about_marks(tables, target))
+    reading.advise(hints.about_gap_words(tables, index, target, is_target=True))
     if keys.similar_names is None and (pair := _similar_pair(target)):
         names = target.column.categories or ()
         rarer = min((target.numbers == names.index(name) for name in pair), key=np.sum)
-        raise _similar_classes(place(tables, int(rarer.argmax()), column.name), pair)
+        raise MendableError(
+            f"{place(tables, int(rarer.argmax()), column.name)}: the classes {listed(pair)} differ "
+            'only in case, spacing or a period. Set similar_names = "merge" to join them, or '
+            '"keep" if they are two classes.',
+            similar_names="merge",
+        )
     return _as_written(tables, index, target) if keys.decimal != "," else target
 
 
 def read_features(
-    tables: Sequence[Table], columns: dict[int, Column], keys: ReadingKeys, findings: Findings
-) -> list[Values]:
-    """Return the columns that are learnt from, or raise the first fault that has been found."""
-    train, features, text_names = tables[0], [], []
-    if train.has_row_names and 0 in columns:
-        findings.notes.append("The first column names the rows; it was left out.")
-    indices = [index for index in columns if index or not train.has_row_names]
+    tables: Sequence[Table], columns: dict[int, Column], reading: Reading
+) -> tuple[list[Values], dict[int, Column]]:
+    """Return the columns of numbers and categories, and by position those of texts or images."""
+    train, keys, features, left_out = tables[0], reading.keys, [], []
+    if train.has_index and columns.pop(0, None):
+        does = "names" if train.has_row_names else "has no name and numbers"
+        reading.notes.append(f"The first column {does} the rows; it was left out.")
+    texts = {i: columns.pop(i) for i in list(columns) if columns[i].kind in ("free_text", "images")}
+    has_named_texts = bool(texts) and not reading.guesses
 
     def read(index: int) -> Values | DataError:
         try:
@@ -92,66 +108,57 @@ def read_features(
         except DataError as fault:
             return fault
 
-    for index, values in zip(indices, in_threads(read, indices, len(train)), strict=True):
-        with findings.going_on():
-            if isinstance(values, DataError):
-                raise values
-            if _is_spacer(train, index, values):
-                continue
-            if index == 0 and keys.row_names is None and _is_row_number(values, len(train)):
-                note = "The first column has no name and numbers the rows; it was left out."
-                findings.notes.append(note)
-                continue
-            if values.column.kind == "text":
-                text_names.append(values.column.name)
-                if keys.text == "drop":
-                    continue
-            _check_feature(train, values)
-            _advise(tables, index, values, keys, findings)
+    for index, values in zip(columns, in_threads(read, columns, len(train)), strict=True):
+        if isinstance(values, DataError):
+            reading.meet(values)
+            continue
+        name, is_text = values.column.name, values.column.kind == "text"
+        if (not train.has_header or name == f"unnamed {index}") and np.isnan(values.extent[0]):
+            continue  # a column that only makes room
+        if is_text and keys.encoder and not has_named_texts and _holds_sentences(values):
+            texts[index] = Column(name=name, kind="free_text")
+        elif is_text and keys.text == "drop":
+            left_out.append(name)
+        elif fault := _fault_of(train, values, reading):
+            reading.meet(fault)
+        else:
+            _advise(tables, index, values, reading)
             features.append(values)
-    if findings.faults:
-        raise findings.faults[0]
-    if text_names:
-        done = "left out" if keys.text == "drop" else "one-hot encoded"
-        findings.notes.append(f"These columns hold text and were {done}: {listed(text_names)}.")
+    one_hot = [values.column.name for values in features if values.column.kind == "text"]
+    for done, names in (("left out", left_out), ("one-hot encoded", one_hot)):
+        reading.notes += [f"These columns hold text and were {done}: {listed(names)}."] * bool(
+            names
+        )
+    used = [*(values.column for values in features), *texts.values()]
     for kind, done in _READ_AS.items():
-        if names := [values.column.name for values in features if values.column.kind == kind]:
-            findings.notes.append(f"These columns were read as {done}: {listed(names)}.")
-    return features
+        if not train.holds and (names := [column.name for column in used if column.kind == kind]):
+            reading.notes.append(f"These columns were read as {done}: {listed(names)}.")
+    return features, dict(sorted(texts.items()))
 
 
-def _advise(
-    tables: Sequence[Table], index: int, values: Values, keys: ReadingKeys, findings: Findings
-) -> None:
-    _keep(
-        findings,
+def _advise(tables: Sequence[Table], index: int, values: Values, reading: Reading) -> None:
+    reading.advise(
         values.advice
         or hints.about_compact_dates(tables[0], values)
         or hints.about_ids(tables[0], index, values)
         or hints.about_marks(tables, values)
-        or hints.about_gap_words(tables, index, values, is_target=False),
+        or hints.about_gap_words(tables, index, values, is_target=False)
+        or (hints.about_gaps(tables[0], values) if reading.keys.missing != "drop" else None)
     )
-    if keys.similar_names is None and (pair := _similar_pair(values)):
+    if reading.keys.similar_names is None and (pair := _similar_pair(values)):
         note = (
             f"In the column {quoted(values.column.name)}, {listed(pair)} differ only in case, "
             'spacing or a period and were kept apart; similar_names = "merge" joins them.'
         )
-        findings.notes.append(note)
-        if len(plain(pair[0])) > 2:  # short codes, such as a and A, may well differ
-            findings.advice.append(MendableError(note, similar_names="merge"))
+        # Short codes, such as a and A, may well differ.
+        reading.advise(
+            MendableError(note, similar_names="merge") if len(plain(pair[0])) > 2 else note
+        )
 
 
-def _keep(findings: Findings, found: MendableError | str | None) -> None:
-    if isinstance(found, str):
-        findings.notes.append(found)
-    elif found:
-        findings.advice.append(found)
-
-
-def _despite_marks(
-    tables: Sequence[Table], index: int, target: Values, keys: ReadingKeys, findings: Findings
-) -> Values:
+def _despite_marks(tables: Sequence[Table], index: int, target: Values, reading: Reading) -> Values:
     """Say what the marks for every column do to the target, and spare one of its two classes."""
+    keys = reading.keys
     name, own_marks = target.column.name, target.column.marks[len(keys.general_marks) :]
     whole = replace(target.column, marks=own_marks, categories=None)
     try:
@@ -159,13 +166,13 @@ def _despite_marks(
     except DataError:  # the marks are words among its numbers
         return target
     if target.extent[0] == target.extent[1] and unmarked.extent[0] < unmarked.extent[1]:
-        findings.notes.append(
+        reading.notes.append(
             f"missing_values was not applied to the target {quoted(name)}, "
             "which it would leave with one class."
         )
         return unmarked
     if n_marked := target.gaps.sum() - unmarked.gaps.sum():
-        findings.notes.append(
+        reading.notes.append(
             f"missing_values made gaps of {n_marked:,} cells of the target {quoted(name)}. To mark "
             f"one column alone, write missing_values = {literal({'NAME': keys.general_marks})}."
         )
@@ -186,19 +193,6 @@ def _as_written(tables: Sequence[Table], index: int, target: Values) -> Values:
     return Values(replace(target.column, categories=tuple(texts)), codes)
 
 
-def _is_spacer(train: Table, index: int, values: Values) -> bool:
-    nameless = not train.has_header or values.column.name == f"unnamed {index}"
-    return nameless and bool(np.isnan(values.extent[0]))
-
-
-def _is_row_number(values: Values, n_rows: int) -> bool:
-    """pandas and R write their index this way. In a sorted file it would give the target away."""
-    if values.column.name != "unnamed 0":
-        return False
-    numbers = values.numbers[:n_rows]
-    return len(np.unique(numbers[numbers % 1 == 0])) == n_rows
-
-
 def _similar_pair(values: Values) -> tuple[str, str] | None:
     seen: dict[str, str] = {}
     for name in values.column.categories or ():
@@ -207,28 +201,30 @@ def _similar_pair(values: Values) -> tuple[str, str] | None:
     return None
 
 
-def _similar_classes(where: str, pair: tuple[str, str]) -> MendableError:
-    return MendableError(
-        f"{where}: the classes {quoted(pair[0])} and {quoted(pair[1])} differ only in case, "
-        'spacing or a period. Set similar_names = "merge" to join them, or "keep" if they are two '
-        "classes.",
-        similar_names="merge",
-    )
+def _holds_sentences(values: Values) -> bool:
+    texts = values.column.categories or ()
+    are_many = len(texts) > min(2 * FEW_VALUES, 0.75 * (~values.gaps).sum())
+    return are_many and not values.advice and is_free_text(texts)
 
 
-def _check_feature(train: Table, values: Values) -> None:
-    column = values.column
-    start, drop = (
-        f"{train.path}, column {quoted(column.name)}",
-        f"Set drop = {literal([column.name])}",
-    )
+def _fault_of(train: Table, values: Values, reading: Reading) -> MendableError | None:
+    name, texts = values.column.name, values.column.categories or ()
+    start, named = f"{train.path}, column {quoted(name)}", literal([name])
     if values.has_gaps and np.isnan(values.numbers[: len(train)]).all():
-        raise MendableError(f"{start}: every cell is missing. {drop}.", drop=(column.name,))
-    n_values = len(column.categories or ())
-    if column.kind == "text" and is_like_an_id(n_values, len(values.numbers)):
-        raise values.advice or MendableError(
-            f"{start}: it holds {n_values:,} different texts, such as "
-            f"{listed((column.categories or ())[:2])}, like an id or free text. {drop}, "
-            f"or categorical = {literal([column.name])} to one-hot encode it all the same.",
-            drop=(column.name,),
+        return MendableError(f"{start}: every cell is missing. Set drop = {named}.", drop=(name,))
+    if values.column.kind != "text":
+        return None
+    start = f"{start}: it holds {len(texts):,} different texts, such as {listed(texts[:2])}"
+    is_crowded = is_like_an_id(len(texts), len(values.numbers))
+    if (is_crowded or reading.guesses) and _holds_sentences(values):
+        return MendableError(
+            f"{start}. Set free_text = {named} to learn from their words, or drop = {named}.",
+            free_text=(name,),
         )
+    if not is_crowded:
+        return None
+    return values.advice or MendableError(
+        f"{start}, like an id. Set drop = {named}, free_text = {named} to learn from their words, "
+        f"or categorical = {named} to one-hot encode it all the same.",
+        drop=(name,),
+    )

@@ -4,18 +4,20 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from torchbudget.data.reading.cells import FEW_VALUES, ROWS_TO_TELL_AN_ID, Cells
 from torchbudget.data.reading.columns import Values
-from torchbudget.data.reading.dates import are_compact_dates
+from torchbudget.data.reading.dates import days
 from torchbudget.data.reading.options import MendableError, literal, quoted
-from torchbudget.data.reading.table import Table, place
+from torchbudget.data.reading.table import TEXT, Table, place
 
 _ID_NAME = re.compile(
     r"(.* )?(id|ids|uid|guid|key|no|nr|num|number|code|ticket|serial|identifier|#)|id .*"
     r"|index|idx|row|record|unnamed \d+"
 )
 _MARK = re.compile(r"-1|-?9+(\.9+)?|-\d+00|-(7{2,}|8{2,})|-32768")
+_LEAST_GAPS_TO_TELL = 10
 _REGIONS = ("EMEA", "APAC", "LATAM", "ASIA")
 
 
@@ -58,12 +60,24 @@ def about_compact_dates(table: Table, values: Values) -> MendableError | None:
     if values.column.kind != "numbers" or not 1900_01_01 <= low < high <= 2100_12_31:
         return None
     known = np.unique(values.numbers[~np.isnan(values.numbers)])
-    if len(known) <= FEW_VALUES or not are_compact_dates(known):
+    if len(known) <= FEW_VALUES or np.isnan(days(pa.array(known).cast(TEXT), True)).any():
         return None
     return MendableError(
         f"{table.path}, column {quoted(name)}: numbers such as {low:.0f} are dates. To read the "
         f"column as days since 1970, set dates = {literal([name])}.",
         dates=(name,),
+    )
+
+
+def about_gaps(table: Table, values: Values) -> MendableError | None:
+    """That a test was not made, or a question not answered, may tell more than the value."""
+    name = values.column.name
+    if values.column.has_flag or not values.has_gaps or values.gaps.sum() < _LEAST_GAPS_TO_TELL:
+        return None
+    return MendableError(
+        f"{table.path}, column {quoted(name)}: {values.gaps.sum():,} cells are empty. "
+        f"To learn from that too, set flag_gaps = {literal([name])}.",
+        flag_gaps=(name,),
     )
 
 
@@ -108,7 +122,7 @@ def about_gap_words(
     names = column.categories or ()
     is_code = [bool(re.fullmatch("(?!NO|OK)[A-Z]{2}", n)) or n in _REGIONS for n in names]
     message = (
-        f"{cells.place(is_word)}: {quoted(cells.first(is_word))} counts as a gap. If it is a "
+        f"{cells.shown(is_word)} counts as a gap. If it is a "
         f"{'class' if is_target else 'category'}, set categorical = {literal([column.name])}."
     )
     if cells.texts(is_word) == ["NA"] and any(is_code) and all(map(str.isupper, names)):

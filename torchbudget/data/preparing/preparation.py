@@ -1,37 +1,32 @@
-"""Turn raw rows into the features that a run learnt from, with no need of its data."""
+"""Turn raw rows into the features that a model learnt from, with no need of its data."""
 
+import itertools
+import math
 import os
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from decimal import Decimal
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
+from pydantic import TypeAdapter
 from torch import Tensor
 
+from torchbudget.core.files import Bundle
 from torchbudget.data.disk import stamp
-from torchbudget.data.keys import checked
-from torchbudget.data.preparing.encode import matrix
-from torchbudget.data.preparing.mending import LAYOUT_KEYS, NUMBER_KEYS, mended
-from torchbudget.data.preparing.raw_rows import INHERITED, Schema, as_matrix
+from torchbudget.data.preparing.parts import Features, Parts, contents, embedded
+from torchbudget.data.preparing.raw_cells import read_as_trained
+from torchbudget.data.preparing.raw_rows import Schema, as_matrix
 from torchbudget.data.preparing.scaling import Scaling
-from torchbudget.data.reading.cells import Cells
-from torchbudget.data.reading.columns import Column, Values, read_column
+from torchbudget.data.preparing.terms import SMALLEST_GROUP, Terms
+from torchbudget.data.reading.columns import Column
 from torchbudget.data.reading.libsvm import read_libsvm
-from torchbudget.data.reading.options import Findings, ReadingKeys, listed, plain, quoted
-from torchbudget.data.reading.table import TEXT, Table
-from torchbudget.data.reading.writing import unguarded
+from torchbudget.data.reading.options import listed
+from torchbudget.data.reading.table import Table
 from torchbudget.data.source import DataError
 
 _CELLS_AT_A_TIME = 2**22
-_FILE_KEYS = {*INHERITED, *LAYOUT_KEYS, *NUMBER_KEYS, "format", "day_first", "missing_values"}
-_UNSEEN = -1  # which is none of a column's categories
-_FLAGS = ("false", "true")
-_GAPS_TO_PANDAS = ("NA", "None", "N/A", "n/a", "null", "NULL", "nan", "NaN")
+_BESIDE_TEXT = 0.4  # the length of a row's other columns, where its text has length 1
 
 
 class Prepared(NamedTuple):
@@ -39,98 +34,199 @@ class Prepared(NamedTuple):
     table: Table | None  # the raw rows, where they have columns
     notes: list[str]  # how a file was read
     warnings: list[str]  # cells that were not used as they stood
+    is_usable: (
+        np.ndarray
+    )  # [rows]; not an empty row or an unreadable image, though they keep theirs
+    parts: Iterator[Features]  # the same batches before they are joined; take one or the other
 
 
 @dataclass(frozen=True)
 class Preparation:
-    n_inputs: int  # the features before scaling, and so without a constant
+    n_inputs: int  # the features of its columns: no constant, terms or embedding
     scaling: Scaling = field(default_factory=Scaling)
     # A table's columns, and the keys that it was read with. Other rows are matrices.
     schema: Schema | None = None
-    columns: tuple[Column, ...] = ()
+    columns: tuple[Column, ...] = ()  # those of texts or images come last
     keys: dict[str, Any] = field(default_factory=dict)
     first_column: int | None = None  # of the numbering, if LIBSVM files were learnt from
     is_sparse: bool = False
+    terms: Terms | None = None
+    encoder: dict[str, Any] | None = None  # its record
+    rare: tuple[int, ...] = ()  # the features of categories that few training rows have
+
+    @property
+    def plain_columns(self) -> tuple[Column, ...]:
+        return tuple(c for c in self.columns if c.kind not in ("free_text", "images"))
+
+    @property
+    def features_by_column(self) -> dict[str, range]:
+        ends = itertools.accumulate(column.width for column in self.plain_columns)
+        return {c.name: range(e - c.width, e) for c, e in zip(self.columns, ends, strict=False)}
+
+    def fitted(
+        self, train: Features, *, standardize: bool, to_fill: Any = None
+    ) -> tuple[Self, Features]:
+        """Return this with the figures of the training rows, and those rows scaled in place.
+
+        ``to_fill`` lists the features that may have a gap. By default any of a table's may.
+        """
+        x, spans = train.columns, self.features_by_column
+        one_hot = [
+            j for c in self.columns for j in spans.get(c.name, ())[: len(c.categories or ())]
+        ]
+        # A small table has no group of ten, and its commoner categories are kept.
+        least = max(min(SMALLEST_GROUP, x.shape[0] // SMALLEST_GROUP), 2)
+        rare = tuple(j for j in one_hot if np.count_nonzero(x[:, j] == 1) < least)
+        to_fill = range(self.n_inputs * bool(self.columns)) if to_fill is None else to_fill
+        median = self.keys.get("missing") == "median"
+        scaling, x = self.scaling.fitted(x, standardize=standardize, median=median, to_fill=to_fill)
+        terms = self.terms and self.terms.weighted_by(train.terms)
+        fitted = replace(self, scaling=scaling, terms=terms, rare=rare)
+        return fitted, fitted._beside_text(train._replace(columns=x))
+
+    def scaled(self, rows: Features) -> Features:
+        return self._beside_text(rows._replace(columns=self.scaling.standardised(rows.columns)))
+
+    def finished(self, scaled: Features) -> Any:
+        return self.scaling.finished(scaled.joined())
 
     def prepare(self, rows: Any, given: dict[str, Any]) -> Prepared:
         """``given`` holds the keys that say how a file of rows is written."""
-        if unknown := sorted(given.keys() - _FILE_KEYS):
-            known = ", ".join(sorted(_FILE_KEYS))
-            raise DataError(f"rows have no key {unknown[0]!r}. Their keys are {known}.")
-        notes, warnings = list[str](), list[str]()
+        table, warnings = None, list[str]()
         is_array = isinstance(rows, np.ndarray | Tensor)
         if self.schema is None or (is_array and any(c.kind == "lists" for c in self.columns)):
-            x = self._matrix(rows, given, warnings)
-            parts = (x[some] for some in self._batches(x.shape[0]))
-            return Prepared(map(self._scaled, parts), None, notes, warnings)
-        inherited = {key: value for key, value in self.keys.items() if key in INHERITED}
-        if (table := self.schema.table(rows, inherited, given)) is None:
-            return Prepared(iter(()), None, notes, warnings)
-        notes += table.notes
-        features = self._features(table, self.schema.positions(table), given, notes, warnings)
-        if gaps := {v.column.name: int(v.gaps.sum()) for v in features if v.has_gaps}:
+            parts = Parts((), matrix=self._matrix(rows, given, warnings))
+            is_usable = np.ones(parts.matrix.shape[0], bool)
+        elif (table := self.schema.table(rows, self.keys, given)) is None:
+            parts, is_usable = Parts(()), np.ones(0, bool)
+        else:
+            parts, is_usable = self._parts(table, self.schema.positions(table), warnings)
+        is_wide = self.is_sparse and not self.columns
+        step = max(
+            _CELLS_AT_A_TIME // (1 if is_wide else self.n_inputs + 512 * bool(self.encoder) or 1), 1
+        )
+        batches = np.split(np.arange(len(is_usable)), range(step, len(is_usable), step))
+        scaled = (self.scaled(parts.take(some)) for some in batches if len(some))
+        notes = list(table.notes if table else ())
+        return Prepared(map(self.finished, scaled), table, notes, warnings, is_usable, scaled)
+
+    def of_texts(self, texts: Sequence[str]) -> Features:
+        """Return the features of rows that have these texts, and a gap in every other column."""
+        parts = self._of_contents(list(texts))[0]
+        columns = np.full((len(texts), self.n_inputs), np.nan)
+        return self.scaled(Features(columns, parts.counts, parts.embedding))
+
+    def coded(self, rows: Any, given: dict[str, Any] | None = None) -> tuple[np.ndarray, list[str]]:
+        """Return one unscaled number for each cell, and warnings.
+
+        A category is its position, or -1 if it is unseen. A gap is NaN, as is an absent column.
+        """
+        warnings = list[str]()
+        if self.schema is None:
+            return as_matrix(rows), warnings
+        if (table := self.schema.table(rows, self.keys, given or {})) is None:
+            return np.empty((0, sum(column.length for column in self.plain_columns))), warnings
+        table = self.schema.completed(table)
+        values = read_as_trained(
+            table, self.schema.positions(table), self.plain_columns, self.keys, warnings
+        )
+        return Parts(values).coded(), warnings
+
+    def bundle(self, with_rows: bool = False) -> Bundle:
+        """Return the stored form. A rare category loses its name, and then counts as unseen."""
+        header, rare, arrays = asdict(self), set(() if with_rows else self.rare), {}
+        for column, span in zip(header["columns"], self.features_by_column.values(), strict=False):
+            if names := column["categories"]:
+                column["categories"] = [
+                    "" if j in rare else n for j, n in zip(span, names, strict=False)
+                ]
+        for part in ("scaling", "terms"):
+            for name in [k for k, v in (header[part] or {}).items() if isinstance(v, np.ndarray)]:
+                arrays[f"{part}.{name}"] = np.ascontiguousarray(header[part].pop(name))
+        del header["rare"]
+        return Bundle(header, arrays)
+
+    @classmethod
+    def from_bundle(cls, bundle: Bundle) -> Self:
+        """Arrays under other names are ignored. A saved model of format 1 has this form too."""
+        header, arrays = bundle
+
+        def part(name: str) -> dict[str, Any]:
+            own = {k.partition(".")[2]: a for k, a in arrays.items() if k.startswith(f"{name}.")}
+            return header[name] | own
+
+        scaling = part("scaling")
+        if (origin := scaling.pop("origin", None)) is not None:  # format 1 centred in two steps
+            scaling["mean"] = origin + scaling["mean"]
+        columns = [{"first_year": 1969} | column for column in header["columns"]]
+        parts = {
+            "scaling": Scaling(**scaling),
+            "schema": TypeAdapter(Schema | None).validate_python(header["schema"]),
+            "columns": TypeAdapter(tuple[Column, ...]).validate_python(columns),
+            "terms": header.get("terms") and Terms(**part("terms")),
+        }
+        return cls(**header | parts)
+
+    def _beside_text(self, rows: Features) -> Features:
+        """Bend standardised columns and shorten them, so that they do not drown a text."""
+        if rows.terms is None and rows.embedding is None:
+            return rows
+        if self.scaling.spread is not None and self.n_inputs:
+            rows = rows._replace(
+                columns=np.arcsinh(rows.columns) * _BESIDE_TEXT / math.sqrt(self.n_inputs)
+            )
+        return rows._replace(terms=self.terms and self.terms.tf_idf(rows.terms))
+
+    def _parts(
+        self, table: Table, positions: list[int], warnings: list[str]
+    ) -> tuple[Parts, np.ndarray]:
+        values = read_as_trained(table, positions, self.plain_columns, self.keys, warnings)
+        parts, is_usable = Parts(values), ~table.is_empty
+        if texts := positions[len(values) :]:
+            are_images = self.columns[-1].kind == "images"
+            if are_images != (table.holds == "images"):
+                takes = "a folder of images" if are_images else "texts, and not images"
+                raise DataError(f"{table.path}: this model takes {takes}.")
+            parts, unreadable = self._of_contents(contents([table], texts, are_images))
+            parts, is_usable[list(unreadable)] = parts._replace(columns=values), False
+            warnings += unreadable.values()
+        gaps = {v.column.name: int(v.gaps[is_usable].sum()) for v in values if v.has_gaps}
+        if gaps := {name: count for name, count in gaps.items() if count}:
             filler = "median" if self.keys.get("missing") == "median" else "mean"
             warnings.append(
                 f"{sum(gaps.values()):,} gap(s) were filled with the training rows' {filler}, "
                 f"in {listed(gaps)}."
             )
-        every = np.arange(len(table))
-        parts = (matrix(features, every[some]) for some in self._batches(len(table)))
-        return Prepared(map(self._scaled, parts), table, notes, warnings)
+        return parts, is_usable
 
-    def _batches(self, n_rows: int) -> Iterator[slice]:
-        step = max(_CELLS_AT_A_TIME // (1 if self.is_sparse else self.n_inputs), 1)
-        return (slice(start, start + step) for start in range(0, n_rows, step))
+    def _of_contents(self, items: list[Any]) -> tuple[Parts, dict[int, str]]:
+        parts = Parts((), self.terms and self.terms.counts(items))
+        if not self.encoder:
+            return parts, {}
+        from torchbudget.data.encoders import Encoder
 
-    def _scaled(self, x: Any) -> Any:
-        from scipy import sparse
-
-        if self.is_sparse:
-            return self.scaling.apply(sparse.csr_array(x))
-        return self.scaling.apply(x.toarray() if sparse.issparse(x) else x)
-
-    def _features(
-        self,
-        table: Table,
-        positions: list[int],
-        given: dict[str, Any],
-        notes: list[str],
-        warnings: list[str],
-    ) -> list[Values]:
-        def read(keys: ReadingKeys, findings: Findings) -> tuple[list[Values], list[str]]:
-            features = []
-            for index, column in zip(positions, self.columns, strict=True):
-                column = replace(column, marks=column.marks + keys.general_marks)
-                if column.categories is None:
-                    features.append(read_column([_with_flags(table, index)], index, column, keys))
-                else:
-                    features.append(_read_categories(table, index, column, findings.notes))
-            return features, findings.notes
-
-        # Numbers have the training file's marks or, if those fail, the marks that they show.
-        marks = {key: self.keys[key] for key in NUMBER_KEYS if key in self.keys}
-        marks = {} if given.keys() & set(NUMBER_KEYS) else marks
-        try:
-            found = mended(read, checked(ReadingKeys, marks | given), NUMBER_KEYS)
-        except DataError:
-            if not marks:
-                raise
-            found = mended(read, checked(ReadingKeys, given), NUMBER_KEYS)
-        notes += found.notes
-        warnings += found.result[1]
-        return found.result[0]
+        are_images = self.columns[-1].kind == "images"
+        vectors, unreadable = embedded(items, Encoder.recorded(self.encoder), are_images)
+        return parts._replace(embedding=vectors), unreadable
 
     def _matrix(self, rows: Any, given: dict[str, Any], warnings: list[str]) -> Any:
-        if isinstance(rows, str | os.PathLike):
-            return self._libsvm(stamp(Path(rows)).path, given.get("encoding"), warnings)
-        x = as_matrix(rows)
+        from scipy import sparse
+
+        is_file = isinstance(rows, str | os.PathLike)
+        x = (
+            self._libsvm(Path(rows), given.get("encoding"), warnings)
+            if is_file
+            else as_matrix(rows)
+        )
         if x.shape[1] != self.n_inputs:
             raise DataError(
                 f"the rows have {x.shape[1]} columns, but the model takes {self.n_inputs}."
             )
         if not np.isfinite(x if isinstance(x, np.ndarray) else x.data).all():
             raise DataError("the rows hold a value that is not finite.")
-        return x
+        if self.is_sparse:
+            return sparse.csr_array(x)
+        return x.toarray() if sparse.issparse(x) else x
 
     def _libsvm(self, path: Path, encoding: str | None, warnings: list[str]) -> Any:
         if self.first_column is None:
@@ -138,7 +234,7 @@ class Preparation:
                 f"this model did not learn from a file, so it cannot read {path}. In Python, give "
                 "its predict method rows as its source makes them."
             )
-        x = read_libsvm([path], encoding=encoding, first=0)[0]
+        x = read_libsvm([stamp(path).path], encoding=encoding, first=0)[0]
         n_given, stop = x.nnz, self.first_column + self.n_inputs
         x.resize(x.shape[0], stop)
         x = x[:, self.first_column :]
@@ -148,52 +244,3 @@ class Preparation:
                 f"{self.first_column} to {stop - 1}."
             )
         return x
-
-
-def _with_flags(table: Table, index: int) -> Table:
-    """Return the table with a column of true and false as 1 and 0."""
-    cells = table.columns[index]
-    if cells.type != TEXT or not any(c and c.lower() in _FLAGS for c in cells[:100].to_pylist()):
-        return table
-    codes = pc.index_in(pc.utf8_lower(cells), pa.array(_FLAGS, TEXT)).cast(TEXT)
-    columns = list(table.columns)
-    columns[index] = pc.coalesce(codes, cells)
-    return replace(table, columns=columns)
-
-
-def _read_categories(table: Table, index: int, column: Column, warnings: list[str]) -> Values:
-    names = column.categories or ()
-    if pa.types.is_nested(table.columns[index].type):
-        raise DataError(f"{table.path}, column {quoted(column.name)}: it must hold categories.")
-    cells = Cells([table], index, column.marks, words=column.kind == "text")
-    exact = {name: code for code, name in enumerate(names)}
-    alike: dict[Any, int] = {}
-    for name, code in exact.items():
-        alike[_meaning(name)] = _UNSEEN if _meaning(name) in alike else code
-
-    def code_of(text: str) -> int:
-        found = exact.get(text, exact.get(unguarded(text)))
-        return alike.get(_meaning(unguarded(text)), _UNSEEN) if found is None else found
-
-    codes = np.where(cells.is_gap, np.nan, list(map(code_of, cells.distinct.to_pylist())))
-    if (is_unseen := codes == _UNSEEN).any():
-        warnings.append(
-            f"{cells.counts[is_unseen].sum():,} cell(s) of {quoted(column.name)} hold an unseen "
-            f"category, which counts as none of the known ones: {listed(cells.texts(is_unseen))}."
-        )
-    numbers = codes[cells.which]
-    lost = [name for name in names if name in _GAPS_TO_PANDAS]
-    if len(lost) == 1 and not column.had_gaps and (n_null := table.columns[index].null_count):
-        numbers[table.columns[index].is_null().to_numpy()] = exact[lost[0]]
-        warnings.append(
-            f"{n_null:,} missing value(s) of {quoted(column.name)} were taken for the category "
-            f"{quoted(lost[0])}, which pandas reads as missing."
-        )
-    return Values(column, numbers)
-
-
-def _meaning(text: str) -> Any:
-    """Return what is equal for "1", "1.0" and "True", which a DataFrame does not keep apart."""
-    if re.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?", text):
-        return Decimal(text)
-    return Decimal(_FLAGS.index(word)) if (word := plain(text)) in _FLAGS else word

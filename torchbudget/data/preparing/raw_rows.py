@@ -7,17 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 
+from torchbudget.data.disk import starts_with_a_mark
 from torchbudget.data.keys import checked
-from torchbudget.data.preparing.mending import open_table
-from torchbudget.data.reading.formats import by_name
+from torchbudget.data.reading.formats import open_table
 from torchbudget.data.reading.options import ReadingKeys, listed
-from torchbudget.data.reading.table import Table, from_frame, is_position
+from torchbudget.data.reading.table import TEXT, Table, from_frame
 from torchbudget.data.source import DataError
 
-# What a later file shares with the training file if the same program wrote it.
-INHERITED = {"encoding", "separator", "sheet", "skip_rows", "single_quotes", "row_names"}
+_FILE_KEYS = {"format", "encoding", "separator", "sheet", "skip_rows", "skip_footer", "header"}
+_FILE_KEYS |= {"units_row", "row_names", "quotes", "single_quotes", "decimal", "thousands"}
+_FILE_KEYS |= {"day_first", "first_year", "missing_values"}
 
 
 @dataclass(frozen=True)
@@ -29,22 +30,46 @@ class Schema:
     target: str
     has_header: bool
 
-    def table(self, rows: Any, inherited: dict[str, Any], given: dict[str, Any]) -> Table | None:
-        """Return raw rows as a table, or None if there are none."""
+    def table(self, rows: Any, trained: dict[str, Any], given: dict[str, Any]) -> Table | None:
+        """Return raw rows as a table, or None if there are none.
+
+        A file has its own form. The training file's keys settle what it leaves open.
+        """
+        if unknown := sorted(given.keys() - _FILE_KEYS):
+            known = ", ".join(sorted(_FILE_KEYS))
+            raise DataError(f"rows have no key {unknown[0]!r}. Their keys are {known}.")
+        if isinstance(rows, Table):
+            return rows
         if isinstance(rows, str | os.PathLike):
-            return self._read(Path(rows), inherited, given)
-        frame, is_named = _as_frame(rows)
-        if not len(frame):
+            if trained.get("encoding") and not starts_with_a_mark(Path(rows)):
+                given = {"encoding": trained["encoding"]} | given
+            like = trained | {"header": self.has_header}
+            return open_table(Path(rows), checked(ReadingKeys, given), self.used, like)
+        if not isinstance(rows, Mapping) and hasattr(rows, "__len__") and not len(rows):
             return None
-        table = from_frame(frame, "the rows")
-        return table if is_named else replace(table, has_header=False)
+        if len(self.used) == 1 and np.ndim(rows) == 1 and all(isinstance(row, str) for row in rows):
+            rows = {self.used[0]: list(rows)}
+        return replace(as_table(rows), keys=checked(ReadingKeys, given))
+
+    def completed(self, table: Table) -> Table:
+        """Return a table that has names with an empty column for each that it lacks."""
+        found = table.positions(self.used)
+        absent = [name for name, index in zip(self.used, found, strict=True) if index is None]
+        if not table.has_header or len(absent) == len(self.used):
+            return table
+        gaps = pa.chunked_array([pa.nulls(len(table), TEXT)])
+        return replace(
+            table, names=table.names + absent, columns=table.columns + [gaps] * len(absent)
+        )
 
     def positions(self, table: Table) -> list[int]:
         """Return where the table has each column that is used."""
-        found, width = by_name(table, self.used), len(table.names)
+        found, width = table.positions(self.used), len(table.names)
         is_numbered = table.names == list(map(str, range(width)))
-        by_position = not table.has_header or (
-            not self.has_header and (is_numbered or None in found)
+        by_position = (
+            not table.has_header
+            or (not self.has_header and (is_numbered or None in found))
+            or ((table.holds or self.names == ("path",)) and width == len(self.used) == 1)
         )
         if by_position:
             others = [name for name in self.names if name != self.target]
@@ -64,24 +89,6 @@ class Schema:
                 f"{listed(table.names)}."
             )
         return [index for index in found if index is not None]
-
-    def _read(self, path: Path, inherited: dict[str, Any], given: dict[str, Any]) -> Table:
-        """Read a file on its own terms or, if that fails, as the training file was read."""
-        # The header is then found as the row that names this column.
-        known = next((name for name in self.used if not is_position(name)), None)
-        own = {"header": self.has_header, "target": known}
-        attempts, faults = [own, own | inherited][: 1 + bool(inherited)], []
-        if "sheet" in inherited and path.suffix.lower() == ".xlsx":
-            attempts.reverse()  # its first sheet may have the same columns
-        for keys in attempts:
-            try:
-                table = open_table(path, checked(ReadingKeys, keys | given))[0]
-                self.positions(table)
-            except DataError as fault:
-                faults.append(fault)
-            else:
-                return table
-        raise faults[-1] if isinstance(faults[0].__cause__, UnicodeError) else faults[0]
 
 
 def as_matrix(rows: Any) -> Any:
@@ -106,19 +113,27 @@ def as_matrix(rows: Any) -> Any:
         raise DataError(f"the rows must hold real numbers: {error}.") from None
 
 
-def _as_frame(rows: Any) -> tuple[pd.DataFrame, bool]:
-    """Return a frame, and whether its columns have names."""
+def as_table(rows: Any) -> Table:
+    """Return a DataFrame, a dict of columns, records or an array. Its categories stay such."""
+    import pandas as pd
+
     if isinstance(rows, pd.Series) or (
-        isinstance(rows, Mapping) and any(map(np.isscalar, rows.values()))
+        isinstance(rows, Mapping) and any(np.ndim(value) == 0 for value in rows.values())
     ):
         rows = [dict(rows)]
     if hasattr(rows, "to_pandas"):
         rows = rows.to_pandas()
     has_fields = isinstance(rows, np.ndarray) and bool(rows.dtype.names)
     are_records = isinstance(rows, Sequence) and all(isinstance(row, Mapping) for row in rows)
-    if isinstance(rows, pd.DataFrame | Mapping) or has_fields or are_records:
-        return pd.DataFrame(rows), True
-    return pd.DataFrame(_as_array(rows)), False
+    is_named = isinstance(rows, pd.DataFrame | Mapping) or has_fields or are_records
+    frame = pd.DataFrame(rows if is_named else _as_array(rows))
+    table = from_frame(frame, "the rows")
+    first = len(table.names) - frame.shape[1]  # a named index comes before the columns
+    kinds = {"category": "categorical", "datetime": "dates"}
+    declared = {
+        i: kinds[t.name[:8]] for i, t in enumerate(frame.dtypes, first) if t.name[:8] in kinds
+    }
+    return replace(table, has_header=is_named, declared=declared)
 
 
 def _as_array(rows: Any) -> np.ndarray:

@@ -7,7 +7,6 @@ import numpy as np
 
 from torchbudget.data.reading.threads import by_rows
 
-_CELLS_IN_CACHE = 2**16
 _CELLS_A_LOOP = 1024
 
 
@@ -22,14 +21,19 @@ class Scaling:
     normalize: bool = False
     # [features] each, or None where there is no such step.
     fill: np.ndarray | None = None
-    origin: np.ndarray | None = None
     mean: np.ndarray | None = None
     spread: np.ndarray | None = None
+
+    origin: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        if self.origin is not None:
+            vars(self).update(mean=self.origin + self.mean, origin=None)
 
     def fitted(
         self, train: Any, *, standardize: bool, median: bool = False, to_fill: Any = ()
     ) -> tuple[Self, Any]:
-        """Return this with the figures of the training rows, and those rows prepared.
+        """Return this with the figures of the training rows, and those rows standardised.
 
         ``to_fill`` lists the features that may have a gap, here or in later rows.
         """
@@ -39,7 +43,7 @@ class Scaling:
                 # Centring would fill the matrix, so columns are only scaled to a mean square of 1.
                 squares = np.bincount(train.indices, train.data**2, train.shape[1])
                 fitted = replace(self, spread=_nonzero(np.sqrt(squares / train.shape[0])))
-            return fitted, fitted.apply(train)
+            return fitted, fitted.standardised(train)
         if len(to_fill):
             fill = np.full(train.shape[1], np.nan)
             for j in to_fill:
@@ -52,45 +56,48 @@ class Scaling:
             # Measured from a value of its own, a constant column has a spread of exactly 0.
             origin = train[0].copy()
             _each_row(np.subtract, train, origin)
-            mean = _column_sums(train) / len(train)
+            mean = np.einsum("ij->j", train) / len(train)
             _each_row(np.subtract, train, mean)
-            spread = _nonzero(np.sqrt(_column_sums(train, squared=True) / len(train)))
+            spread = _nonzero(np.sqrt(np.einsum("ij,ij->j", train, train) / len(train)))
             _each_row(np.divide, train, spread)
-            fitted = replace(fitted, origin=origin, mean=mean, spread=spread)
-        return fitted, fitted._finished(train)
+            fitted = replace(fitted, mean=origin + mean, spread=spread)
+        return fitted, train
 
-    def apply(self, x: Any) -> Any:
+    def standardised(self, x: Any) -> Any:
         if not isinstance(x, np.ndarray):
-            return self._apply_to_sparse(x)
+            if self.spread is not None:
+                x.data /= self.spread[x.indices]
+            return x
         self._fill(x)
-        steps = ((np.subtract, self.origin), (np.subtract, self.mean), (np.divide, self.spread))
-        for operation, row in steps:
+        for operation, row in ((np.subtract, self.mean), (np.divide, self.spread)):
             if row is not None:
                 _each_row(operation, x, row)
-        return self._finished(x)
+        return x
+
+    def finished(self, x: Any) -> Any:
+        """Return standardised rows after the last two steps."""
+        if isinstance(x, np.ndarray):
+            x = np.column_stack([x, np.ones(len(x))]) if self.constant else x
+            return unit_rows(x) if self.normalize else x
+        from scipy import sparse
+
+        if self.constant:
+            x = sparse.hstack([x, sparse.csr_array(np.ones((x.shape[0], 1)))], format="csr")
+        return unit_rows(x) if self.normalize else x
 
     def _fill(self, x: np.ndarray) -> None:
         if self.fill is not None:
             np.copyto(x, self.fill, where=np.isnan(x))
 
-    def _finished(self, x: np.ndarray) -> np.ndarray:
-        if self.constant:
-            x = np.column_stack([x, np.ones(len(x))])
-        if self.normalize:
-            x /= _nonzero(np.sqrt(np.einsum("ij,ij->i", x, x)))[:, None]
-        return x
 
-    def _apply_to_sparse(self, x: Any) -> Any:
-        from scipy import sparse
-
-        if self.spread is not None:
-            x.data /= self.spread[x.indices]
-        if self.constant:
-            x = sparse.hstack([x, sparse.csr_array(np.ones((x.shape[0], 1)))], format="csr")
-        if self.normalize:
-            rows = np.repeat(np.arange(x.shape[0]), np.diff(x.indptr))
-            x.data /= _nonzero(np.sqrt(np.bincount(rows, x.data**2)))[rows]
-        return x
+def unit_rows(x: Any) -> Any:
+    """Scale the rows of an array or a CSR matrix to unit length, in place."""
+    if isinstance(x, np.ndarray):
+        x /= _nonzero(np.sqrt(np.einsum("ij,ij->i", x, x)))[:, None]
+    else:
+        rows = np.repeat(np.arange(x.shape[0]), np.diff(x.indptr))
+        x.data /= _nonzero(np.sqrt(np.bincount(rows, x.data**2)))[rows]
+    return x
 
 
 def _each_row(operation: np.ufunc, x: np.ndarray, row: np.ndarray) -> None:
@@ -106,21 +113,6 @@ def _each_row(operation: np.ufunc, x: np.ndarray, row: np.ndarray) -> None:
         operation(part[whole:], row, out=part[whole:])
 
     by_rows(work, len(x))
-
-
-def _column_sums(x: np.ndarray, *, squared: bool = False) -> np.ndarray:
-    """Return what ``x.sum(0)`` does, to the last bit: it adds row after row. This is quicker."""
-    if x.shape[1] <= 1:
-        return (np.square(x) if squared else x).sum(0)
-    if not squared:
-        return np.einsum("ij->j", x)
-    step = max(_CELLS_IN_CACHE // x.shape[1], 1)
-    block = np.zeros((step + 1, x.shape[1]))  # the sums so far, then some squares
-    for start in range(0, len(x), step):
-        rows = x[start : start + step]
-        np.square(rows, out=block[1 : len(rows) + 1])
-        block[0] = np.einsum("ij->j", block[: len(rows) + 1])
-    return block[0].copy()
 
 
 def _nonzero(scale: np.ndarray) -> np.ndarray:

@@ -6,14 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torchbudget.data.reading.options import NUMBER as NUMBER
+from torchbudget.data.reading.options import quoted
 from torchbudget.data.reading.table import TEXT, Table, as_text, place
+from torchbudget.data.source import DataError
 
-# A number in any dress: with other marks, a currency, a percent sign, brackets or a unit.
-NUMBER_LIKE = (
-    "['(]?[-+−]?[$€£¥]? ?[-+−]?[.,]?[0-9０-９][0-9０-９.,．'’ \u00a0\u202f]*([eE][-+]?[0-9]+)?"
-    "([%$€£¥)-]|[ \u00a0][A-Za-z°µ/]{1,5})?"
-)
 FEW_VALUES = 10
 ROWS_TO_TELL_AN_ID = 20
 MAX_CATEGORIES = 1_000
@@ -29,6 +25,8 @@ class Cells:
         self, tables: Sequence[Table], index: int, marks: Iterable[str], *, words: bool = True
     ) -> None:
         self.name, self._tables, self._index = tables[0].names[index], tables, index
+        for table in (table for table in tables if self.name in table.faults):
+            raise DataError(table.faults[self.name])
         chunks = [chunk for table in tables for chunk in as_text(table.columns[index]).chunks]
         coded = pa.chunked_array(chunks, TEXT).dictionary_encode().combine_chunks()
         self.distinct: pa.Array = coded.dictionary  # in the order of their first rows
@@ -56,8 +54,10 @@ class Cells:
             if index != self._index and column.type == TEXT
         )
 
-    def place(self, chosen: np.ndarray) -> str:
-        return place(self._tables, int(chosen[self.which].argmax()), self.name)
+    def shown(self, chosen: np.ndarray) -> str:
+        """Return the place and the text of the first of these cells."""
+        row = int(chosen[self.which].argmax())
+        return f"{place(self._tables, row, self.name)}: {quoted(self.first(chosen))}"
 
 
 def is_like_an_id(n_texts: int, n_rows: int) -> bool:

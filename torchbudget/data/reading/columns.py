@@ -1,6 +1,7 @@
 """Turn one column's cells into numbers or categories, or say which cell stands in the way."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -9,10 +10,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torchbudget.data.reading.cells import NUMBER, Cells, matches
-from torchbudget.data.reading.dates import read_dates, read_times, temporal_keys
+from torchbudget.data.reading import dates
+from torchbudget.data.reading.cells import Cells, matches
 from torchbudget.data.reading.numerals import has_units, holds_numbers, read_amounts, read_numbers
-from torchbudget.data.reading.options import MendableError, ReadingKeys, literal, plain, quoted
+from torchbudget.data.reading.options import (
+    NUMBER,
+    MendableError,
+    ReadingKeys,
+    literal,
+    plain,
+    quoted,
+)
 from torchbudget.data.reading.table import LISTS, TEXT, Table, is_numeric, place
 from torchbudget.data.reading.writing import unguarded
 from torchbudget.data.source import DataError
@@ -20,9 +28,11 @@ from torchbudget.data.source import DataError
 LARGEST = 1e100  # squares and their sums stay finite
 _FIRST_TRIED = 100
 
-# Four of these are also the keys that name such columns. "text" is categories that were
+# Five of these are also the keys that name such columns. "text" is categories that were
 # not asked for, among which a word such as NA is a gap.
-Kind = Literal["numbers", "text", "categorical", "units", "dates", "times", "lists"]
+Kind = Literal[
+    "numbers", "text", "categorical", "units", "dates", "times", "lists", "free_text", "images"
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,16 +47,19 @@ class Column:
     day_first: bool | None = None
     length: int = 1  # of each list
     had_gaps: bool = False  # in training
+    first_year: int | None = None  # of the hundred that two digits stand for
+    has_flag: bool = False  # a last feature, which says that the cell is empty
 
     @property
     def feature_names(self) -> list[str]:
+        names = [f"{self.name}={name}" for name in self.categories or ()] or [self.name]
         if self.kind == "lists":
-            return [f"{self.name}[{i}]" for i in range(self.length)]
-        return [f"{self.name}={name}" for name in self.categories or ()] or [self.name]
+            names = [f"{self.name}[{i}]" for i in range(self.length)]
+        return names + [f"{self.name} (empty)"] * self.has_flag
 
     @property
     def width(self) -> int:
-        return len(self.categories or ()) or self.length
+        return (len(self.categories or ()) or self.length) + self.has_flag
 
 
 @dataclass
@@ -83,7 +96,7 @@ def read_column(tables: Sequence[Table], index: int, column: Column, keys: Readi
             f"Set drop = {literal([column.name])}.",
             drop=(column.name,),
         )
-    if kind in (None, "numbers", "units") and (numbers := _plain_numbers(parts, keys)) is not None:
+    if kind in (None, "numbers", "units") and (numbers := plain_numbers(parts, keys)) is not None:
         return _checked(tables, Values(replace(column, kind=kind or "numbers"), numbers))
     cells = Cells(tables, index, column.marks, words=kind != "categorical")
     if kind is None and holds_numbers(cells, keys):
@@ -107,10 +120,11 @@ def _read(cells: Cells, column: Column, keys: ReadingKeys) -> Values:
         column = replace(column, unit=unit)
     elif column.kind == "dates":
         order = column.day_first if keys.day_first is None else keys.day_first
-        numbers, order = read_dates(cells, order)
-        column = replace(column, day_first=order)
+        first_year = keys.first_year or column.first_year or dates.first_year_of(cells)
+        numbers, order = dates.read_dates(cells, order, first_year or dates.POSIX_FIRST_YEAR)
+        column = replace(column, day_first=order, first_year=first_year)
     elif column.kind == "times":
-        numbers = read_times(cells)
+        numbers = dates.read_times(cells)
     else:
         categories, numbers = _categories(cells, keys)
         column = replace(column, categories=categories)
@@ -121,11 +135,11 @@ def _advice(cells: Cells, column: Column, keys: ReadingKeys) -> MendableError | 
     """Return the key that reads a column of dates, times or amounts as numbers."""
     if not cells.are_most(matches(cells.distinct, ".*[0-9].*")):
         return None
-    kinds: list[Any] = temporal_keys(cells) or ["units"] * has_units(cells)
+    kinds: list[Any] = dates.temporal_keys(cells) or ["units"] * has_units(cells)
     if not kinds:
         return None
-    name, shown = literal([column.name]), _example(cells)
-    start = f"{cells.place(shown)}: {quoted(cells.first(shown))}"
+    is_odd = matches(cells.distinct, ".*[0-9].*") & ~matches(cells.distinct, NUMBER) & ~cells.is_gap
+    name, start = literal([column.name]), cells.shown(is_odd if is_odd.any() else ~cells.is_gap)
     if len(kinds) > 1:
         return MendableError(
             f"{start} may be a date or a time. Set dates = {name} or times = {name}."
@@ -145,12 +159,7 @@ def _advice(cells: Cells, column: Column, keys: ReadingKeys) -> MendableError | 
     return MendableError(message, **{kinds[0]: (column.name,)})
 
 
-def _example(cells: Cells) -> np.ndarray:
-    shown = matches(cells.distinct, ".*[0-9].*") & ~matches(cells.distinct, NUMBER) & ~cells.is_gap
-    return shown if shown.any() else ~cells.is_gap
-
-
-def _plain_numbers(parts: list[pa.ChunkedArray], keys: ReadingKeys) -> np.ndarray | None:
+def plain_numbers(parts: list[pa.ChunkedArray], keys: ReadingKeys) -> np.ndarray | None:
     """Return a column that needs no closer look: typed as numbers, or all plain decimals."""
     is_typed = all(part.type != TEXT for part in parts)
     if not is_typed and keys.decimal == ",":
@@ -202,7 +211,7 @@ def _checked(tables: Sequence[Table], values: Values) -> Values:
 
 def _categories(cells: Cells, keys: ReadingKeys) -> tuple[tuple[str, ...], np.ndarray]:
     """Return the names in sorted order, and each distinct cell's position among them."""
-    texts = cells.distinct.to_pylist()
+    texts = [unicodedata.normalize("NFC", text) for text in cells.distinct.to_pylist()]
     if keys.similar_names == "merge":
         by_frequency = np.argsort(-cells.counts, kind="stable")
         commonest = {plain(texts[i]): texts[i] for i in by_frequency[::-1]}

@@ -1,11 +1,9 @@
-"""Delimited text. Arrow reads a tidy file. Python's reader takes any other, and finds lines."""
+"""Delimited text. Its form is decided from the first and last lines, and Arrow then reads it."""
 
-import csv
 import itertools
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,206 +11,187 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from torchbudget.data.disk import COMPRESSED, check_room, opened_seekable, opened_text
-from torchbudget.data.reading.cells import NUMBER, gap_marks
-from torchbudget.data.reading.layout import SAMPLE_ROWS, Layout, Row, find_layout, gather, is_remark
-from torchbudget.data.reading.options import MendableError, ReadingKeys, plain, quoted
-from torchbudget.data.reading.table import TEXT, Table, as_text, position
+from torchbudget.data.disk import check_room, opened_seekable, read_text
+from torchbudget.data.reading.cells import gap_marks
+from torchbudget.data.reading.dialect import (
+    NO_SEPARATOR,
+    QUOTED,
+    Dialect,
+    check_quotes,
+    find_separator,
+    tidied,
+)
+from torchbudget.data.reading.layout import (
+    SAMPLE_ROWS,
+    Layout,
+    above_footer,
+    find_layout,
+)
+from torchbudget.data.reading.options import NUMBER, Reading, ReadingKeys
+from torchbudget.data.reading.table import TEXT, Table, position
 from torchbudget.data.reading.threads import in_threads
-from torchbudget.data.reading.writing import unguarded
 from torchbudget.data.source import DataError
 
-_SEPARATORS = "\t;|,"  # the comma loses a tie, since it may be a decimal mark
-_END = "\0end"  # comes back as a row of its own unless a quote was left open
 _CELLS_TO_TELL_TYPES = 10_000
+_BYTES_AT_THE_END = 2**16  # in which a footer is looked for
 _BLOCK_BYTES_A_COLUMN = 2048  # so that a wide file's blocks still hold many rows
+_LONGEST_ROW = 2**25  # where cells have line breaks
+_WIDE_SEPARATOR = "\x1e"  # stands for one of several bytes, which Arrow does not take
 
 
-def read_delimited(path: Path, keys: ReadingKeys, has_header: bool | None, *, typed: bool) -> Table:
-    """Return the table. Unless ``typed``, numbers stay as they were written."""
-    with _opened(path, keys) as (rows, separator, head):
-        advice = _about_quotes(head, separator, path) if keys.single_quotes is None else ()
-        try:
-            by_commas = separator == "," and not any(line.startswith('"') for line in head[1:2])
-            layout = find_layout(rows, keys, has_header, path, by_commas=by_commas)
-            is_plain = separator != " " and not keys.single_quotes and not keys.skip_footer
-            table = _by_arrow(layout, separator, keys, typed) if is_plain else None
-            table = gather(layout, rows, keys) if table is None else table
-        except DataError:
-            if advice:
-                raise advice[0] from None
-            raise
-    return replace(table, advice=advice + table.advice)
+def read_delimited(path: Path, reading: Reading, spelt: Collection[int | str] | None) -> Table:
+    """Return the table. Columns of plain numbers are parsed, but for those that are ``spelt``."""
+    keys, is_prose = reading.keys, ".txt" in map(str.lower, path.suffixes)
+    data = _utf8(path, keys.encoding)
+    if keys.skip_rows:  # their lines stay, to be counted
+        data = b"\n" * min(keys.skip_rows, len(data)) + data[_offset(data, keys.skip_rows) :]
+    given = keys.separator or find_separator(data, reading, is_prose=is_prose)
+    separator = given if given.isascii() else _WIDE_SEPARATOR
+    data = data if separator == given else data.replace(given.encode(), separator.encode())
+    dialect = Dialect(separator, keys.quotes is not False)
+    if is_prose and separator == NO_SEPARATOR and not keys.header:
+        lines = Dialect(separator, bool(keys.quotes))
+        if (sample := lines.sample(data)) and not reading.knows(sample[0].cells):
+            table = parse(data, lines, Layout(path, 1, None, sample[0].line - 1, sample), reading)
+            return replace(table, names=["text"])
+    data = tidied(data, dialect, reading, path)
+    quotes, has_breaks = check_quotes(data, dialect, reading, path)
+    dialect = Dialect(separator, quotes)
+    sample = dialect.sample(data)
+    by_commas = separator == "," and not re.match(rb'\s*[^\r\n]*\s+"', data[: 2**20])
+    layout = find_layout(sample, reading, path, by_commas=by_commas)
+    numeric = () if spelt is None else _numeric(layout, reading.keys, spelt)
+    table = parse(data, dialect, layout, reading, numeric, has_breaks=has_breaks)
+    if separator == given:
+        return table
+    columns = [
+        pc.replace_substring(c, separator, given) if c.type == TEXT else c for c in table.columns
+    ]
+    return replace(table, columns=columns)
 
 
-def split_rows(
-    lines: Iterable[str], separator: str, skipped: int, path: Path, *, single_quotes: bool
-) -> Iterator[Row]:
-    """Yield the rows that are not empty, each with the line on which it starts."""
-    if separator == " ":
-        lines = (line.replace("\t", " ").strip() for line in lines)
-    if single_quotes:
-        pattern = _single_quoted(separator)
-        lines = (pattern.sub(_in_double_quotes, line) if "'" in line else line for line in lines)
-    reader = csv.reader(itertools.chain(lines, [_END]), delimiter=separator, skipinitialspace=True)
-    line = skipped + 1
-    try:
-        for cells in reader:
-            if cells == [_END]:
-                return
-            if cells and cells[-1].endswith(_END):
-                raise csv.Error("a quote is opened and never closed")
-            if any(map(str.strip, cells)):
-                yield Row(line, cells)
-            line = skipped + reader.line_num + 1
-    except csv.Error as error:
-        raise DataError(f"{path}, line {line}: {error}. Check the quotes of this row.") from error
-
-
-@contextmanager
-def _opened(path: Path, keys: ReadingKeys) -> Iterator[tuple[Iterator[Row], str, list[str]]]:
-    """Yield the rows, their separator, and the first lines that are not empty."""
-    with opened_text(path, keys.encoding) as text:
-        skipped = sum(1 for _ in itertools.islice(text, keys.skip_rows or 0))
-        lines, ahead = itertools.tee(text)
-        head = list(itertools.islice(filter(str.strip, ahead), SAMPLE_ROWS))
-        del ahead  # or tee would keep every line for it
-        separator = keys.separator or _separator(head, keys)
-        quotes = bool(keys.single_quotes)
-        yield split_rows(lines, separator, skipped, path, single_quotes=quotes), separator, head
-
-
-def _separator(lines: list[str], keys: ReadingKeys) -> str:
-    def rows_of_one_width(separator: str) -> int:
-        try:
-            rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-            widths = Counter(len(row) for row in rows if len(row) > 1)
-        except csv.Error:
-            return 0
-        return max(widths.values(), default=0)
-
-    best = max(_SEPARATORS, key=rows_of_one_width)
-    # Any title has spaces, and so may every row, so they count only where the others fail.
-    rare = rows_of_one_width(best) < min(2, len(lines)) or not any(best in s for s in lines[-20:])
-    is_one_name = bool(lines) and plain(lines[0]).strip('"') == plain(str(keys.target))
-    return " " if rare and rows_of_one_width(" ") and not is_one_name else best
-
-
-def _single_quoted(separator: str) -> re.Pattern[str]:
-    """Match a cell in single quotes, or text in double quotes, within which none counts."""
-    mark = re.escape(separator)
-    padding = "" if separator == " " else " *"
-    return re.compile(
-        rf""""[^"]*"|(?<![^{mark}]){padding}'((?:[^'\\]|\\.|'')*+)'(?= *({mark}|$))"""
+def read_written(path: Path, reading: Reading) -> Table:
+    """Return a file that we wrote. A spreadsheet may have changed its separator and encoding."""
+    data = read_text(path, reading.keys.encoding, "replace").encode()
+    headers = (
+        (row.line, -len(row.cells), separator, row)
+        for separator in ",;\t|"
+        for row in itertools.islice(Dialect(separator).rows(data), 20)
+        if reading.knows(row.cells)
     )
+    if (header := min(headers, key=lambda found: found[:2], default=None)) is None:
+        reading.keys = reading.keys.updated(header=True)
+        return read_delimited(path, reading, None)
+    *_, separator, row = header
+    reading.keys = reading.keys.updated(quotes=True)
+    dialect = Dialect(separator if row.cells[1:] else NO_SEPARATOR)
+    check_quotes(data, dialect, reading, path)
+    layout = Layout(path, len(row.cells), row.cells, row.last_line, dialect.sample(data))
+    return parse(data, dialect, layout, reading, has_breaks=True)
 
 
-def _in_double_quotes(match: re.Match[str]) -> str:
-    if match[1] is None:
-        return re.sub("""^"'(.*)'"$""", r'"\1"', match[0])
-    return '"' + re.sub(r"""[\\'](['"\\%])""", r"\1", match[1]).replace('"', '""') + '"'
+def parse(
+    data: bytes,
+    dialect: Dialect,
+    layout: Layout,
+    reading: Reading,
+    numeric: Collection[int] = (),
+    *,
+    has_breaks: bool = False,
+) -> Table:
+    """Return the rows below the header. A row of empty cells between others stays."""
+    width, mark = layout.width, re.escape(dialect.separator.encode())
+    if any(len(row.cells) > width and layout.fits(row) for row in layout.sample):
+        cell = rb"(?:%s)?[^%s\r\n]*+" % (QUOTED, mark)
+        row = rb"(?m)^((?:%s%s){%d}%s)[%s ]++(?=\r|$)" % (cell, mark, width - 1, cell, mark)
+        data = re.sub(row, rb"\1", data)  # separators that end only some of the lines
+    start = _offset(data, layout.lines_above)
+    stop = _end_of_data(data, start, dialect, layout, reading, has_breaks)
+    if stop <= start:
+        raise DataError(f"{layout.path} holds no rows of data.")
+    names, blank = list(map(str, range(width))), dialect.separator + ' \t"'
+    block = _LONGEST_ROW if has_breaks or width == 1 else max(2**20, _BLOCK_BYTES_A_COLUMN * width)
+    longest = max((sum(map(len, row.cells)) for row in layout.sample[:5]), default=0)
+    options = (
+        pyarrow.csv.ReadOptions(column_names=names, block_size=min(block + 8 * longest, 2**30)),
+        pyarrow.csv.ParseOptions(
+            delimiter=dialect.separator,
+            quote_char='"' if dialect.quotes else False,
+            newlines_in_values=has_breaks,
+            invalid_row_handler=lambda row: "error" if row.text.strip(blank) else "skip",
+        ),
+        # Arrow leaves one of the numeric columns as text if a later cell is no number.
+        pyarrow.csv.ConvertOptions(
+            column_types={name: TEXT for i, name in enumerate(names) if i not in numeric},
+            null_values=["", "?", "NA", "N/A", "#N/A", "<NA>", "null", "NULL"],
+            true_values=[],
+            false_values=[],
+        ),
+    )
+    try:
+        columns = pyarrow.csv.read_csv(pa.py_buffer(data)[start:stop], *options).columns
+    except pa.ArrowInvalid as error:
+        for found in (row for row in dialect.rows(data[:stop], start) if len(row.cells) != width):
+            raise layout.misfit(
+                found._replace(line=found.line + layout.lines_above), "line"
+            ) from None
+        raise DataError(f"{layout.path} cannot be read: {error}") from error
+
+    def locate(index: int) -> str:
+        rows = (row for row in dialect.rows(data, start, empty_too=True) if len(row.cells) == width)
+        return f"line {next(itertools.islice(rows, index, None)).line + layout.lines_above}"
+
+    return layout.table(in_threads(_trimmed, columns, len(columns[0])), locate)
 
 
-def _about_quotes(head: list[str], separator: str, path: Path) -> tuple[MendableError, ...]:
-    pattern = _single_quoted(separator)
-    for match in (m for line in head if "'" in line for m in pattern.finditer(line)):
-        cell = match[0].strip(' "')
-        if _in_double_quotes(match) != match[0] and unguarded(cell) == cell:
-            message = f"{path}: cells such as {quoted(cell)} are in single quotes."
-            mend = "Set single_quotes = true to take them off."
-            return (MendableError(f"{message} {mend}", single_quotes=True),)
-    return ()
+def _utf8(path: Path, encoding: str | None) -> bytes:
+    check_room(3 * path.stat().st_size, path, "Use a part of the file.")
+    with opened_seekable(path) as file:
+        data = file.read()
+        if encoding or not data.isascii():
+            data = data.decode(encoding or "utf-8").removeprefix("\ufeff").encode()
+    return data
 
 
-def _by_arrow(layout: Layout, separator: str, keys: ReadingKeys, typed: bool) -> Table | None:
-    """Return what ``gather`` would, or None wherever the two readers could differ."""
-    if not layout.sample or not separator.isascii():
-        return None
-    numeric = _numeric(layout, keys) if typed else set()
-    columns = _parsed(layout, separator, keys, numeric)
-    if columns is None and numeric:
-        return _by_arrow(layout, separator, keys, False)
-    if columns is None:
-        return None
-    columns = in_threads(_trimmed, columns, len(columns[0]))
-    if any(column is None for column in columns):
-        return None
-    if all(column.type == TEXT or column.null_count for column in columns):
-        is_empty = pa.scalar(True)
-        for column in columns:
-            is_empty = pc.and_(
-                is_empty, pc.equal(column, "") if column.type == TEXT else column.is_null()
-            )
-        if pc.any(is_empty).as_py():
-            if numeric:  # which cannot tell an empty row from one of marks for gaps
-                return _by_arrow(layout, separator, keys, False)
-            columns = [column.filter(pc.invert(is_empty)) for column in columns]
-    if is_remark([as_text(column[-1:])[0].as_py() for column in columns], layout.width):
-        return None
-
-    def locate(row: int) -> str:
-        with _opened(layout.path, keys) as (rows, _, _):
-            data = (found for found in rows if found.line >= layout.sample[0].line)
-            below = itertools.islice(data, row, None)
-            return next((f"line {found.line}" for found in below), f"row {row + 1}")
-
-    return layout.table(columns, locate)
+def _offset(data: bytes, n_lines: int, start: int = 0) -> int:
+    """Return where the data goes on after this many lines."""
+    ends = (match.end() for match in re.compile(rb"\r\n|\r|\n").finditer(data, start))
+    return next(itertools.islice(itertools.chain([start], ends), n_lines, None), len(data))
 
 
-def _numeric(layout: Layout, keys: ReadingKeys) -> set[int]:
+def _end_of_data(
+    data: bytes, start: int, dialect: Dialect, layout: Layout, reading: Reading, has_breaks: bool
+) -> int:
+    """Return where the last row ends, before any footer or empty rows."""
+    n_skipped, top = reading.keys.skip_footer or 0, start
+    if not has_breaks and not n_skipped:  # any line starts a row, so the last ones will do
+        near = data.rfind(b"\n", start, max(len(data) - _BYTES_AT_THE_END, 0)) + 1
+        top = near if near and next(dialect.rows(data, near), None) else start
+    last_rows = list(deque(dialect.rows(data, top), SAMPLE_ROWS + n_skipped))
+    kept = above_footer(
+        last_rows, layout, reading, lambda row: f"line {len(data[:top].splitlines()) + row.line}"
+    )
+    return _offset(data, kept[-1].last_line, top) if kept else top
+
+
+def _numeric(layout: Layout, keys: ReadingKeys, spelt: Collection[int | str]) -> set[int]:
     """Return the columns that start with plain numbers, and whose spelling cannot matter."""
-    if keys.decimal == ",":
+    if keys.decimal == "," or not layout.sample:
+        return set()
+    # Empty columns at the right will go, and -1 is then another column.
+    if any(str(c).startswith("-") for c in spelt) and not layout.sample[0].cells[-1]:
         return set()
     rows = layout.sample[: max(_CELLS_TO_TELL_TYPES // layout.width, 5)]
-    marks, names = gap_marks(keys.general_marks), layout.names
-    spelt = (keys.target, *keys.categorical, *keys.dates, *keys.times)
-    found = set()
+    marks, found = gap_marks(()), set()
     for index, cells in enumerate(zip(*(row.cells for row in rows), strict=False)):
-        known = [cell for cell in map(str.strip, cells) if cell.lower() not in marks]
+        known = [cell for cell in cells if cell.lower() not in marks]
         if known and all(re.fullmatch(NUMBER, cell) for cell in known):
             found.add(index)
-    # Empty columns at the right will go, and -1 is then another column.
-    if any(str(c).startswith("-") for c in spelt) and not layout.sample[0].cells[-1].strip():
-        return set()
-    return found - {position(names, column) for column in spelt if column is not None}
+    names = layout.names
+    return found - {position(names, column) for column in spelt}
 
 
-def _parsed(
-    layout: Layout, separator: str, keys: ReadingKeys, numeric: set[int]
-) -> list[pa.ChunkedArray] | None:
-    path, types = (
-        layout.path,
-        {str(i): pa.float64() if i in numeric else TEXT for i in range(layout.width)},
-    )
-    marks = ["", "?", "NA", "N/A", "#N/A", "<NA>", "null", "NULL", *keys.general_marks]
-    reading = pyarrow.csv.ReadOptions(
-        column_names=list(types),
-        skip_rows=layout.sample[0].line - 1,
-        encoding=keys.encoding or "utf8",
-        block_size=min(max(2**20, _BLOCK_BYTES_A_COLUMN * layout.width), 2**28),
-    )
-    converting = pyarrow.csv.ConvertOptions(column_types=types, null_values=marks)
-    check_room(2 * path.stat().st_size, path, "Use a part of the file.")
-    with opened_seekable(path) as file:
-        is_packed = path.suffix.lower() in COMPRESSED
-        with pa.BufferReader(file.read()) if is_packed else pa.OSFile(bytes(path)) as source:
-            try:
-                parsing = pyarrow.csv.ParseOptions(delimiter=separator)
-                return pyarrow.csv.read_csv(source, reading, parsing, converting).columns
-            except pa.ArrowInvalid:
-                return None
-
-
-def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray | None:
-    """Return None for a line break in a cell, which may be an open quote, or a padded quote."""
-    if column.type != TEXT:
+def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if column.type in (pa.int64(), pa.float64()):
         return column
-    content = b"".join(chunk.buffers()[2] or b"" for chunk in column.chunks)
-    if b"\n" in content or b"\r" in content:
-        return None
-    if b' "' in content and pc.any(pc.match_substring_regex(column, '^ +"')).as_py():
-        return None
-    may_be_padded = not content.isascii() or any(
-        byte in content for byte in b" \t\v\f\x1c\x1d\x1e\x1f"
-    )
-    return pc.utf8_trim_whitespace(column) if may_be_padded else column
+    return pc.utf8_trim_whitespace(column.cast(TEXT))

@@ -1,19 +1,23 @@
-"""Choose a file's reader, and line a test file up with the training file."""
+"""Open a file or a folder as a table, by the one reader that its suffix calls for."""
 
 import itertools
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from torchbudget.data.disk import COMPRESSED, opened_text
+import pyarrow as pa
+
+from torchbudget.data.disk import COMPRESSED, opened_text, stamp
 from torchbudget.data.reading.arrays import read_npz, read_parquet
-from torchbudget.data.reading.delimited import read_delimited
+from torchbudget.data.reading.delimited import read_delimited, read_written
 from torchbudget.data.reading.libsvm import looks_like_libsvm
-from torchbudget.data.reading.options import Format, ReadingKeys, listed, plain
+from torchbudget.data.reading.options import Format, Reading, ReadingKeys, listed
 from torchbudget.data.reading.sheets import read_sheet
-from torchbudget.data.reading.table import TEXT, Table
+from torchbudget.data.reading.table import TEXT, Table, as_text
 from torchbudget.data.reading.weka import read_arff
-from torchbudget.data.reading.writing import unguarded
 from torchbudget.data.source import DataError
 
 _FORMATS: dict[str, Format] = {
@@ -44,36 +48,88 @@ def format_of(path: Path, keys: ReadingKeys) -> Format:
         return "libsvm" if looks_like_libsvm(itertools.islice(text, 50)) else "csv"
 
 
-def read_tables(paths: Sequence[Path], keys: ReadingKeys, *, typed: bool) -> list[Table]:
-    """Return the training table and, if there is one, the test table with the same columns.
+def open_table(
+    path: Path, keys: ReadingKeys, known: Sequence[str] = (), like: dict[str, Any] | None = None
+) -> Table:
+    """Return every row of a file as it is written, or the files of a folder.
 
-    Unless ``typed``, the numbers of a text file stay as they were written.
+    The table's keys are those given, and those that were found to be needed.
     """
-    typed = typed and not (len(paths) > 1 and (keys.categorical or keys.dates))
-    formats = [format_of(path, keys) for path in paths]
-    if keys.sheet is not None and "xlsx" not in formats:
+    path, reading = Path(path).expanduser(), Reading(keys, guesses=True, known=known, like=like)
+    if path.is_dir():
+        return replace(_folder(path), keys=keys)
+    stamp(path)
+    table, *test = _read(path, reading, None)
+    if test:
+        table = _joined(table, _aligned(test[0], table))
+    return replace(table, notes=(*table.notes, *reading.guessed), keys=reading.keys)
+
+
+def open_sheet(path: Path, known: Sequence[str], encoding: str | None = None) -> Table:
+    """Return a sheet that we wrote, whose header holds one of these names, with no other guess."""
+    keys = ReadingKeys(header=True, skip_footer=0, units_row=False, encoding=encoding)
+    stamp(path := Path(path).expanduser())
+    reading = Reading(keys, guesses=True, known=known)
+    is_text = path.suffix.lower() == ".txt" or format_of(path, keys) == "csv"
+    return read_written(path, reading) if is_text else _read(path, reading, None)[0]
+
+
+def read_tables(paths: Sequence[Path], reading: Reading) -> list[Table]:
+    """Return the training table and, if there is one, the test table with the same columns."""
+    keys = reading.keys
+    if keys.sheet is not None and "xlsx" not in (format_of(path, keys) for path in paths):
         raise DataError(f"`sheet` does not apply to {paths[0]}, which is not a workbook.")
-    tables: list[Table] = []
-    for path, kind in zip(paths, formats, strict=True):
-        follows_text = keys.header is None and bool(tables) and tables[0].locate is not None
-        has_header = True if follows_text and tables[0].has_header else keys.header
-        if kind == "csv":
-            tables.append(read_delimited(path, keys, has_header, typed=typed))
-        elif kind == "xlsx":
-            tables.append(read_sheet(path, keys, has_header))
-        elif kind == "npz":
-            tables += read_npz(path, keys)
-        elif kind == "libsvm":
-            raise DataError(f"{path} is a LIBSVM file, but a table with columns is needed.")
-        else:
-            tables.append(read_parquet(path) if kind == "parquet" else read_arff(path, keys))
+    named = (keys.target, *keys.categorical, *keys.dates, *keys.times, *keys.free_text)
+    # A guess may yet make categories of numbers, and then "01" is not "1".
+    spelt = None if reading.guesses else [column for column in named if column is not None]
+    tables = _read(paths[0], reading, spelt)
+    train = tables[0]
+    for path in paths[1:]:
+        reading.like = {"header": True} if train.has_header and train.locate else {}
+        texts = [n for n, c in zip(train.names, train.columns, strict=True) if c.type == TEXT]
+        tables += _read(path, reading, texts)
     if len(tables) > 2:
         raise DataError(f"{paths[0]} and test_path both give test rows. Keep one of them.")
-    tables[1:] = [_aligned(test, tables[0]) for test in tables[1:]]
-    is_text = [[column.type == TEXT for column in table.columns] for table in tables]
-    if typed and "csv" in formats and is_text[0] != is_text[-1]:
-        return read_tables(paths, keys, typed=False)  # as categories, "01" is not "1"
-    return tables
+    tables = [replace(train, keys=reading.keys), *(_aligned(test, train) for test in tables[1:])]
+    return [table.without_empty_rows() for table in tables]
+
+
+def _read(path: Path, reading: Reading, spelt: Collection[int | str] | None) -> list[Table]:
+    match format_of(path, reading.keys):
+        case "csv":
+            return [read_delimited(path, reading, spelt)]
+        case "xlsx":
+            return [read_sheet(path, reading)]
+        case "parquet":
+            return [read_parquet(path)]
+        case "arff":
+            return [read_arff(path, reading)]
+        case "npz":
+            return read_npz(path, reading.keys)
+    raise DataError(f"{path} is a LIBSVM file, but a table with columns is needed.")
+
+
+def _folder(path: Path) -> Table:
+    """Return its images or its texts, whichever are more, at any depth. Hidden files are left."""
+    from torchbudget.data.encoders import IMAGE_SUFFIXES
+
+    names = []
+    for folder, inner, files in os.walk(path):
+        inner[:] = [name for name in inner if not name.startswith((".", "__MACOSX"))]
+        shown = (Path(folder, name) for name in files if not name.startswith("."))
+        names += [file.relative_to(path).as_posix() for file in shown]
+    usable = sorted(name for name in names if not re.search("[\ud800-\udfff]", name))
+    images = [name for name in usable if name.lower().endswith(IMAGE_SUFFIXES)]
+    texts = [name for name in usable if name.lower().endswith(".txt") and (path / name).is_file()]
+    if not (rows := max(images, texts, key=len)):
+        raise DataError(f"{path} is a folder that holds no images and no .txt files.")
+    holds: Any = "images" if rows is images else "texts"
+    skipped = sorted(set(names) - set(rows))
+    note = (
+        f"In {path}, these are not {holds} under a UTF-8 name, and were skipped: {listed(skipped)}."
+    )
+    column, notes = pa.chunked_array([rows], TEXT), (note,) * bool(skipped)
+    return Table(path, ["path"], [column], rows.__getitem__, notes=notes, holds=holds)
 
 
 def _aligned(test: Table, train: Table) -> Table:
@@ -85,14 +141,15 @@ def _aligned(test: Table, train: Table) -> Table:
                 f"{len(train.names)}."
             )
         return test
-    found = by_name(test, train.names)
+    found = test.positions(train.names)
     if absent := [name for name, index in zip(train.names, found, strict=True) if index is None]:
         raise DataError(f"the test rows in {test.path} lack these columns: {listed(absent)}.")
     return replace(test, names=train.names, columns=[test.columns[i or 0] for i in found])
 
 
-def by_name(table: Table, names: Sequence[str]) -> list[int | None]:
-    """Return the position of each of these columns, whatever its case and spacing."""
-    index = {plain(unguarded(name)): i for i, name in enumerate(table.names)}
-    index |= {name: i for i, name in enumerate(table.names)}
-    return [index.get(name, index.get(plain(name))) for name in names]
+def _joined(table: Table, below: Table) -> Table:
+    columns = []
+    for pair in zip(table.columns, below.columns, strict=True):
+        parts = pair if pair[0].type == pair[1].type else map(as_text, pair)
+        columns.append(pa.chunked_array([chunk for part in parts for chunk in part.chunks]))
+    return replace(table, columns=columns, notes=(*table.notes, "The test rows follow the others."))

@@ -1,5 +1,6 @@
 """Numbers as people write them: with other marks, a currency or a unit."""
 
+import itertools
 import re
 from typing import NamedTuple
 
@@ -7,16 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torchbudget.data.reading.cells import (
-    FEW_VALUES,
+from torchbudget.data.reading.cells import FEW_VALUES, Cells, is_like_an_id, mask, matches
+from torchbudget.data.reading.options import (
     NUMBER,
     NUMBER_LIKE,
-    Cells,
-    is_like_an_id,
-    mask,
-    matches,
+    MendableError,
+    ReadingKeys,
+    literal,
+    quoted,
 )
-from torchbudget.data.reading.options import MendableError, ReadingKeys, literal, quoted
 from torchbudget.data.reading.table import TEXT
 from torchbudget.data.source import DataError
 
@@ -40,6 +40,8 @@ _KNOWN_UNITS = re.compile(
 _SAME_UNITS = {"usd": "$", "us$": "$", "eur": "€", "gbp": "£", "lbs": "lb", "kgs": "kg"} | {
     "℃": "°c", "℉": "°f", "yr": "year", "yrs": "year", "hr": "hour", "hrs": "hour", "h": "hour"
 }  # fmt: skip
+# Decimal and thousands marks, the plainest first.
+_MARKS = [(".", None), (",", None), (".", ","), (",", "."), *itertools.product(".,", " '")]
 
 
 class Amounts(NamedTuple):
@@ -105,14 +107,18 @@ def read_amounts(cells: Cells, keys: ReadingKeys, unit: str = "") -> tuple[np.nd
             f", or set drop = {literal([cells.name])} or categorical = {literal([cells.name])}"
         )
         raise DataError(
-            f"{cells.place(other)}: {quoted(cells.first(other))} is not in the same unit as "
-            f"{alike}. Convert the column to one unit{'' if is_given else ways_out}."
+            f"{cells.shown(other)} is not in the same unit as {alike}. "
+            f"Convert the column to one unit{'' if is_given else ways_out}."
         )
     return read_numbers(cells, keys, amounts.digits, in_dollars=unit in ("$", "£")), unit
 
 
+def is_money(unit: str) -> bool:
+    return bool(re.fullmatch(f"(?i).*[{_SIGNS}]|{_CURRENCIES}", unit))
+
+
 def holds_numbers(cells: Cells, keys: ReadingKeys) -> bool:
-    is_number = matches(_with_decimal_point(cells.distinct, keys), NUMBER)
+    is_number = matches(_with_decimal_point(cells.distinct, keys.decimal, keys.thousands), NUMBER)
     return cells.are_most(is_number | matches(cells.distinct, NUMBER_LIKE))
 
 
@@ -121,16 +127,24 @@ def read_numbers(
 ) -> np.ndarray:
     """Return each distinct cell's number, or NaN for a gap."""
     digits = cells.distinct if digits is None else digits
-    is_wide = matches(digits, "[０-９．，＋－0-9.,+-]+")
-    spelt = _with_decimal_point(
-        pc.if_else(is_wide, pc.utf8_normalize(digits, "NFKC"), digits), keys
-    )
+    spelt = _with_decimal_point(digits, keys.decimal, keys.thousands)
     is_number = matches(spelt, NUMBER) & ~cells.is_gap
     if (is_stray := ~is_number & ~cells.is_gap).any():
         raise _stray(cells, digits, is_stray, keys, in_dollars)
     numbers = np.full(len(digits), np.nan)
     numbers[is_number] = spelt.filter(is_number).cast(pa.float64()).to_numpy()
     return numbers
+
+
+def fitting_marks(digits: pa.Array, keys: ReadingKeys) -> list[tuple[str, str | None]]:
+    """Return the marks that the keys allow, and with which all of these cells are numbers."""
+    return [
+        (decimal, thousands)
+        for decimal, thousands in _MARKS
+        if keys.decimal in (None, decimal)
+        and keys.thousands in (None, thousands)
+        and matches(_with_decimal_point(digits, decimal, thousands), NUMBER).all()
+    ]
 
 
 def about_words(cells: Cells, is_word: np.ndarray, start: str) -> MendableError:
@@ -169,13 +183,16 @@ def _unit(written: str) -> str:
     )
 
 
-def _with_decimal_point(cells: pa.Array, keys: ReadingKeys) -> pa.Array:
-    cells = pc.replace_substring(cells, "−", "-")
-    if keys.thousands:
-        mark = {" ": f"[{_SPACES}]", "'": "['’]"}.get(keys.thousands, f"[{keys.thousands}]")
+def _with_decimal_point(cells: pa.Array, decimal: str | None, thousands: str | None) -> pa.Array:
+    is_wide = matches(cells, "[０-９．，＋－0-9.,+-]+")
+    cells = pc.replace_substring(
+        pc.if_else(is_wide, pc.utf8_normalize(cells, "NFKC"), cells), "−", "-"
+    )
+    if thousands:
+        mark = {" ": f"[{_SPACES}]", "'": "['’]"}.get(thousands, f"[{thousands}]")
         grouped = matches(cells, _grouped(mark, "[.,]"))
         cells = pc.if_else(grouped, pc.replace_substring_regex(cells, mark, ""), cells)
-    if keys.decimal == ",":
+    if decimal == ",":
         # A point that is left must not pass for the decimal mark.
         cells = pc.replace_substring(pc.replace_substring(cells, ".", "_"), ",", ".")
     return cells
@@ -192,17 +209,16 @@ def _stray(
 ) -> DataError:
     is_word = is_stray & ~matches(digits, NUMBER_LIKE)
     is_first = is_word if is_word.sum() > FEW_VALUES or is_word[is_stray.argmax()] else is_stray
-    start = (
-        f"{cells.place(is_first)}: {quoted(cells.first(is_first))} is not a number, though the "
-        "column holds numbers."
-    )
+    start = f"{cells.shown(is_first)} is not a number, though the column holds numbers."
     if is_first is is_word:
         return about_words(cells, is_word, start)
     strays = digits.filter(is_stray & ~is_word)
-    mend = _marks(strays, keys)
-    if mend == {"thousands": ","} and not in_dollars and matches(strays, "[^,.]+,[0-9]{3}").all():
-        return DataError(f'{start} Set decimal = "," or thousands = ",", whichever it is.')
-    if mend:
+    if fitting := fitting_marks(strays, keys):
+        is_either = (",", None) in fitting and (".", ",") in fitting
+        if is_either and not in_dollars:
+            return DataError(f'{start} Set decimal = "," or thousands = ",", whichever it is.')
+        marks = zip(("decimal", "thousands"), (".", ",") if is_either else fitting[0], strict=True)
+        mend = {key: mark for key, mark in marks if mark and (key, mark) != ("decimal", ".")}
         keys_to_set = " and ".join(f"{key} = {literal(mark)}" for key, mark in mend.items())
         return MendableError(f"{start} Set {keys_to_set}.", **mend)
     are_codes = matches(strays, r"[0-9]+(\.[0-9]+){2,}") & ~matches(strays, _grouped(r"\.", ","))
@@ -212,19 +228,3 @@ def _stray(
         f"{start} Set `decimal` and `thousands` to the file's marks. To read the column as text, "
         f"set categorical = {literal([cells.name])}."
     )
-
-
-def _marks(strays: pa.Array, keys: ReadingKeys) -> dict[str, str]:
-    """Return the marks, of those not set yet, with which these cells are numbers."""
-    if not keys.thousands:
-        for mark, pattern in ((" ", f"[{_SPACES}]"), ("'", "['’]")):
-            if matches(strays, _grouped(pattern, "[.,]")).any():
-                has_comma = not keys.decimal and matches(strays, ".*,.*").any()
-                return {"thousands": mark} | ({"decimal": ","} if has_comma else {})
-        if keys.decimal != "," and matches(strays, _grouped(",", r"\.")).all():
-            return {"thousands": ","}
-        if keys.decimal != "." and matches(strays, _grouped(r"\.", ",")).any():
-            has_other_points = matches(strays, r".*\..*") & ~matches(strays, _grouped(r"\.", ","))
-            return {} if has_other_points.any() else {"decimal": ",", "thousands": "."}
-    has_comma = matches(strays, "[-+−]?[0-9]*,[0-9]+([eE][-+]?[0-9]+)?")[0]
-    return {"decimal": ","} if has_comma and not keys.decimal and keys.thousands != "," else {}

@@ -1,11 +1,10 @@
 """The keys that say how a user's file is read, and the errors that name them."""
 
 import json
+import re
 import unicodedata
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Callable, Iterable, Sequence
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
@@ -13,10 +12,17 @@ from torchbudget.data.keys import Column, Columns, Marks, Whole, checked
 from torchbudget.data.source import DataError
 
 Format = Literal["csv", "parquet", "npz", "libsvm", "xlsx", "arff"]
+Result = TypeVar("Result")
 RowCount = Annotated[Whole, Field(ge=0, lt=2**62)]
 
 NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
+# A number in any dress: with other marks, a currency, a percent sign, brackets or a unit.
+NUMBER_LIKE = (
+    "['(]?[-+−]?[$€£¥]? ?[-+−]?[.,]?[0-9０-９][0-9０-９.,．'’ \u00a0\u202f]*([eE][-+]?[0-9]+)?"
+    "([%$€£¥)-]|[ \u00a0][A-Za-z°µ/]{1,5})?"
+)
 
+_MOST_PASSES = 100
 _LISTED = 12
 _QUOTED = 60
 
@@ -50,6 +56,12 @@ class ReadingKeys(BaseModel):
     dates: Columns = ()
     times: Columns = ()
     day_first: bool | None = None
+    quotes: bool | None = None
+    first_year: Annotated[Whole, Field(ge=1700, le=2100)] | None = None
+    free_text: Columns = ()
+    flag_gaps: Columns = ()
+    encoder: str | None = None
+    terms: bool | None = None
 
     @property
     def general_marks(self) -> tuple[str, ...]:
@@ -85,21 +97,90 @@ class MendableError(DataError):
         self.mend = mend
 
 
-@dataclass
-class Findings:
-    """What a reading did, and the keys that would give a better one."""
+class Reading:
+    """One reading of a table: its keys, and what was found.
 
-    notes: list[str] = field(default_factory=list)
-    advice: list[MendableError] = field(default_factory=list)
-    faults: list[DataError] = field(default_factory=list)
+    A spec is told of a key that its file calls for. ``init`` and ``pick`` guess: they set it.
 
-    @contextmanager
-    def going_on(self) -> Iterator[None]:
-        """Keep a fault for later, so that one pass finds those of all the columns."""
-        try:
-            yield
-        except DataError as fault:
+    Args:
+        known: Names that the header may hold, beside the target's.
+        like: The keys of an earlier file, which settle what this one leaves open.
+    """
+
+    def __init__(
+        self,
+        keys: ReadingKeys,
+        *,
+        guesses: bool = False,
+        known: Sequence[str] = (),
+        like: dict[str, Any] | None = None,
+    ) -> None:
+        self.keys, self.guesses, self.like = keys, guesses, like or {}
+        self._given = {key for key in keys.model_fields_set if getattr(keys, key) is not None}
+        names = (*known, keys.target, *keys.free_text)
+        self._known = {plain(name) for name in names if name and not is_position(name)}
+        self.notes: list[str] = []
+        self.advice: list[str] = []  # that was not followed
+        self.reasons: dict[str, list[str]] = {}  # by key, for those that were set here
+        self.faults: list[DataError] = []
+
+    @property
+    def guessed(self) -> list[str]:
+        reasons = dict.fromkeys(reason for own in self.reasons.values() for reason in own)
+        return [f"{reason} This was done." for reason in reasons]
+
+    def knows(self, cells: Iterable[str]) -> bool:
+        """Return whether one of these cells is a name that the header should hold."""
+        return bool(self._known) and any(plain(cell) in self._known for cell in cells)
+
+    def require(self, fault: MendableError) -> None:
+        if not self._follow(fault):
+            raise fault
+
+    def advise(self, advice: MendableError | str | None) -> None:
+        if isinstance(advice, str):
+            self.notes.append(advice)
+        elif advice and self.guesses and not advice.mend:  # a choice that is the user's
+            self.faults.append(advice)
+        elif advice and not self._follow(advice):
+            self.advice.append(str(advice))
+
+    def meet(self, fault: DataError) -> None:
+        """Mend a column's fault, or keep it for the end of the pass: a later key may mend it."""
+        if not (isinstance(fault, MendableError) and self._follow(fault)):
             self.faults.append(fault)
+
+    def settled(self, read_columns: Callable[[], Result]) -> Result:
+        """Pass over a table's columns until they call for no further key."""
+        notes, advice = self.notes, self.advice
+        for _ in range(_MOST_PASSES):
+            before, self.notes, self.advice, self.faults = self.keys, [*notes], [*advice], []
+            result = read_columns()
+            if self.keys is before:
+                break
+        if self.faults:
+            raise self.faults[0]
+        return result
+
+    def _follow(self, advice: MendableError) -> bool:
+        """A key that was given stays, though a list may grow."""
+        changes = {}
+        for key, value in advice.mend.items() if self.guesses else ():
+            old = getattr(self.keys, key)
+            if isinstance(value, tuple):
+                value = tuple(dict.fromkeys(old + value))
+            elif key in self._given and value != old:
+                return False
+            if value != old:
+                changes[key] = value
+        for key in changes:
+            self.reasons.setdefault(key, []).append(str(advice))
+        self.keys = self.keys.updated(**changes) if changes else self.keys
+        return bool(changes)
+
+
+def is_position(column: int | str) -> bool:
+    return isinstance(column, int) or bool(re.fullmatch("-?[0-9]{1,18}", column))
 
 
 def plain(name: str) -> str:

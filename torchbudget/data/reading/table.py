@@ -1,17 +1,26 @@
 """A file's cells by column, with the place that each row came from."""
 
-import re
+import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torchbudget.data.reading.options import MendableError, listed, literal, plain, quoted
+from torchbudget.data.disk import read_text
+from torchbudget.data.reading.options import (
+    ReadingKeys,
+    is_position,
+    listed,
+    literal,
+    plain,
+    quoted,
+)
 from torchbudget.data.reading.writing import unguarded
 from torchbudget.data.source import DataError
 
@@ -30,9 +39,11 @@ class Table:
     locate: Callable[[int], str] | None = None  # a row's line, where the file has lines
     has_header: bool = True
     notes: tuple[str, ...] = ()
-    advice: tuple[MendableError, ...] = ()
-    nominal: frozenset[int] = frozenset()  # columns that the file declares to hold categories
+    declared: dict[int, Any] = field(default_factory=dict)  # kinds of column that the file states
+    faults: dict[str, str] = field(default_factory=dict)  # by column, for whoever reads that
     has_row_names: bool = False
+    keys: ReadingKeys = field(default_factory=ReadingKeys)  # those that it was opened with
+    holds: Literal["images", "texts"] | None = None  # of a folder, whose one column is the paths
 
     def __post_init__(self) -> None:
         if not self.columns or not len(self):
@@ -43,8 +54,40 @@ class Table:
     def __len__(self) -> int:
         return len(self.columns[0])
 
+    @functools.cached_property
+    def has_index(self) -> bool:
+        """Whether the first column only names the rows, or numbers them as pandas and R do."""
+        if self.has_row_names or self.names[0] != "unnamed 0" or self.keys.row_names is False:
+            return self.has_row_names
+        cells = as_text(self.columns[0])
+        cells = cells.filter(pc.not_equal(cells, ""))
+        are_whole = pc.all(pc.match_substring_regex(cells, r"^-?[0-9]+(\.0)?$")).as_py()
+        return bool(are_whole) and len(pc.unique(cells)) == len(cells)
+
+    @functools.cached_property
+    def is_empty(self) -> np.ndarray:
+        """Whether each row has only empty cells."""
+        is_empty = np.ones(len(self), bool)
+        for column in self.columns:
+            if not is_empty.any():
+                break
+            is_blank = pc.equal(column, "") if column.type == TEXT else column.is_null()
+            is_empty &= is_blank.fill_null(True).to_numpy()
+        return is_empty
+
+    @property
+    def files(self) -> list[Path]:
+        return [Path(self.path, name) for name in self.columns[0].to_pylist()]
+
+    def without_empty_rows(self) -> "Table":
+        if not self.is_empty.any():
+            return self
+        rows, locate = np.flatnonzero(~self.is_empty), self.locate or _row_number
+        columns = [column.take(rows) for column in self.columns]
+        return replace(self, columns=columns, locate=lambda row: locate(int(rows[row])))
+
     def place(self, row: int) -> str:
-        return f"{self.path}, {self.locate(row) if self.locate else f'row {row + 1}'}"
+        return f"{self.path}, {(self.locate or _row_number)(row)}"
 
     def find(self, column: int | str, key: str) -> int:
         """Return the position of the column that a key gives by name or by position."""
@@ -67,10 +110,21 @@ class Table:
         cells = column.cast(TEXT).fill_null("") if column.type == pa.bool_() else as_text(column)
         return list(map(unguarded, cells.to_pylist()))
 
-    def frame(self) -> "pd.DataFrame":
-        import pandas as pd
+    def documents(self, index: int) -> list[str]:
+        """Return a column's texts, or those of a folder's files."""
+        if self.holds != "texts":
+            return self.text(index)
+        return [read_text(file, self.keys.encoding).strip() for file in self.files]
 
-        return pd.DataFrame({n: self.text(i) for i, n in enumerate(self.names)}, dtype=object)
+    def positions(self, names: Sequence[str]) -> list[int | None]:
+        """Return the position of each of these columns, whatever its case and spacing."""
+        index = {plain(unguarded(name)): i for i, name in enumerate(self.names)}
+        index |= {name: i for i, name in enumerate(self.names)}
+        return [index.get(name, index.get(plain(name))) for name in names]
+
+
+def _row_number(row: int) -> str:
+    return f"row {row + 1}"
 
 
 def position(names: list[str], column: int | str) -> int | None:
@@ -83,10 +137,6 @@ def position(names: list[str], column: int | str) -> int | None:
     if is_position(column) and -len(names) <= int(column) < len(names):
         return int(column) % len(names)
     return None
-
-
-def is_position(column: int | str) -> bool:
-    return isinstance(column, int) or bool(re.fullmatch("-?[0-9]{1,18}", column))
 
 
 def place(tables: Sequence[Table], row: int, name: str) -> str:

@@ -1,56 +1,64 @@
-"""Weka's ARFF. SciPy reads the declarations.
+"""Weka's ARFF: declarations of the columns, and then rows as a CSV has them."""
 
-The rows go the way of a CSV's. SciPy would name no line, and takes neither strings, nor letters
-beyond ASCII, nor quotes that the first row lacks.
-"""
-
-import csv
-import io
-import itertools
 import re
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from torchbudget.data.disk import blaming, opened_text
-from torchbudget.data.reading.cells import NUMBER
-from torchbudget.data.reading.delimited import split_rows
-from torchbudget.data.reading.layout import Layout, gather
-from torchbudget.data.reading.options import ReadingKeys
-from torchbudget.data.reading.table import Table
+import pyarrow as pa
+
+from torchbudget.data.disk import blaming, read_text
+from torchbudget.data.reading.delimited import parse
+from torchbudget.data.reading.dialect import Dialect, check_quotes, tidied
+from torchbudget.data.reading.layout import Layout
+from torchbudget.data.reading.options import NUMBER, Reading, ReadingKeys, quoted
+from torchbudget.data.reading.table import TEXT, Table
 from torchbudget.data.source import DataError
 
-_TEXT_TYPE = re.compile(r"""(?i)^(@attribute\s+(?:'.*?'|\S+)\s+)(?:string|date)\b.*""")
+_ATTRIBUTE = re.compile(r"""(?i)\s*@attribute\s+('.*?'|".*?"|[^\s{]+)\s*(.*)""")
+_TYPE = re.compile(r"(?i)(numeric|real|integer|string|date)\b.*|\{.*\}")
+_BEFORE_A_COMMENT = re.compile(r"""((?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\w%|[^%])*+)""")
+_FLAG = re.compile(rf"\{{\s*'?{NUMBER}'?\s*,\s*'?{NUMBER}'?\s*\}}")  # one column of numbers
+_JAVA_FIELDS = {"yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "M": "%m"}
+_JAVA_FIELDS |= {"dd": "%d", "d": "%d", "HH": "%H", "H": "%H", "hh": "%I", "h": "%I", "mm": "%M"}
+_JAVA_FIELDS |= {"ss": "%S", "SSS": "%f", "a": "%p", "EEE": "%a", "Z": "%z", "XXX": "%z"}
 
 
-def read_arff(path: Path, keys: ReadingKeys) -> Table:
-    from scipy.io import arff
+def read_arff(path: Path, reading: Reading) -> Table:
+    lines = re.split("\r\n|\r|\n", read_text(path, reading.keys.encoding))
+    lines = [_BEFORE_A_COMMENT.split(line, 1)[1] if "%" in line else line for line in lines]
+    n_above = next((i for i, s in enumerate(lines, 1) if re.match(r"(?i)\s*@data\b", s)), 0)
+    found = [match for line in lines[:n_above] if (match := _ATTRIBUTE.match(line))]
+    names, types = [m[1].strip("'\"") for m in found], [m[2].strip() for m in found]
+    if not names or "relational" in map(str.lower, types):
+        raise DataError(f"{path} is not ARFF with plain attributes. Save it as CSV.")
+    for kind in (kind for kind in types if not _TYPE.fullmatch(kind)):
+        raise DataError(f"{path} cannot be read: {quoted(kind)} is no type of attribute.")
+    for number in (i for i, line in enumerate(lines, 1) if i > n_above and line.strip()[:1] == "{"):
+        raise DataError(f"{path}, line {number}: sparse ARFF is not read. Save it as LIBSVM.")
+    rows = (line if "," in line else line.strip().replace("\t", ",") for line in lines[n_above:])
+    own = Reading(ReadingKeys(single_quotes=True, skip_footer=reading.keys.skip_footer or 0))
+    data = tidied(("\n" * n_above + "\n".join(rows)).encode(), Dialect(","), own, path)
+    check_quotes(data, Dialect(","), own, path)
+    layout = Layout(path, len(names), names, n_above, Dialect(",").sample(data))
+    table = parse(data, Dialect(","), layout, own)
+    columns, declared = list(table.columns), {}
+    for index, kind in enumerate(types):
+        if kind.startswith("{") and not _FLAG.fullmatch(kind):
+            declared[index] = "categorical"
+        elif kind.lower().startswith("date"):
+            declared[index] = "dates"
+            if form := kind[4:].strip(" \t'\""):
+                with blaming(path, ValueError, re.error):
+                    columns[index] = _in_iso_form(columns[index], form)
+    return replace(table, columns=columns, declared=declared)
 
-    with opened_text(path, keys.encoding) as text:
-        above = list(itertools.takewhile(lambda s: not re.match(r"(?i)\s*@data\b", s), text))
-        declared = [line.strip().replace('"', "'") for line in above if line.strip()[:1] == "@"]
-        header = "\n".join([*(_TEXT_TYPE.sub(r"\1numeric", s) for s in declared), "@data\n"])
-        with blaming(path, ValueError, NotImplementedError, StopIteration, csv.Error):
-            meta = arff.loadarff(io.StringIO(header))[1]
-        if not meta.names() or "relational" in meta.types():
-            raise DataError(f"{path} is not ARFF with plain attributes. Save it as CSV.")
-        lines = _dense(text, len(above) + 1, path)
-        rows = split_rows(lines, ",", len(above) + 1, path, single_quotes=True)
-        names = [name.strip("'") for name in meta.names()]
-        no_footer = keys.updated(skip_footer=keys.skip_footer or 0)
-        table = gather(Layout(path, len(names), names, []), rows, no_footer)
-    # A flag such as {0, 1} is one column of numbers.
-    nominal = [
-        index
-        for index, (kind, values) in enumerate(meta[name] for name in meta.names())
-        if kind == "nominal"
-        and not (len(values) == 2 and all(re.fullmatch(NUMBER, v.strip(" '")) for v in values))
-    ]
-    return replace(table, nominal=frozenset(nominal))
 
+def _in_iso_form(cells: pa.ChunkedArray, java_form: str) -> pa.ChunkedArray:
+    """A cell that is not in the declared form stays as it is, for the reader of dates to name."""
+    import pandas as pd
 
-def _dense(lines: Iterable[str], skipped: int, path: Path) -> Iterator[str]:
-    for number, line in enumerate(map(str.strip, lines), skipped + 1):
-        if line.startswith("{"):
-            raise DataError(f"{path}, line {number}: sparse ARFF is not read. Save it as LIBSVM.")
-        yield "" if line.startswith("%") else line if "," in line else line.replace("\t", ",")
+    fields = re.finditer(r"'(.*?)'|([A-Za-z])\2*|.", java_form)
+    form = "".join(field[1] or _JAVA_FIELDS.get(field[0], field[0]) for field in fields)
+    texts = cells.to_pandas()
+    dates = pd.to_datetime(texts, format=form, errors="coerce", utc=True)
+    return pa.chunked_array([pa.array(dates.dt.strftime("%Y-%m-%d %H:%M:%S").fillna(texts), TEXT)])

@@ -1,0 +1,166 @@
+"""How a text file parts its cells: the separator and the quotes, decided before it is parsed."""
+
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from torchbudget.data.reading.layout import SAMPLE_ROWS, Row, is_number
+from torchbudget.data.reading.options import MendableError, Reading, is_position, quoted
+from torchbudget.data.reading.writing import unguarded
+from torchbudget.data.source import DataError
+
+NO_SEPARATOR = "\x1f"  # that of one column: a control character, which no text holds
+QUOTED = rb'"(?:[^"]++|"")*+"'
+
+_SEPARATORS = "\t;|,"  # the comma loses a tie, since it may be a decimal mark
+_SINGLE_QUOTED = rb"'((?:[^'\\\r\n]|\\.|'')*+)'"
+
+
+class Dialect(NamedTuple):
+    separator: str
+    quotes: bool = True
+
+    def rows(self, data: bytes, start: int = 0, *, empty_too: bool = False) -> Iterator[Row]:
+        """Yield rows with their lines, to decide a form or name a place. Arrow reads the data."""
+        csv.field_size_limit(2**31 - 1)
+        source = io.BytesIO(data)
+        source.seek(start)
+        text = io.TextIOWrapper(source, "utf-8", newline="")
+        reader = csv.reader(
+            (line.replace("\t", " ").strip() for line in text) if self.separator == " " else text,
+            delimiter=self.separator,
+            quotechar='"' if self.quotes else None,
+            skipinitialspace=True,
+        )
+        line = 1
+        for cells in ([cell.strip() for cell in cells] for cells in reader):
+            if empty_too or any(cells):
+                yield Row(line, cells, reader.line_num)
+            line = reader.line_num + 1
+
+    def sample(self, data: bytes) -> list[Row]:
+        return list(itertools.islice(self.rows(data), SAMPLE_ROWS))
+
+    @property
+    def cell_start(self) -> bytes:
+        return rb"(?<![^%s\r\n])" % re.escape(self.separator.encode())
+
+    @property
+    def cell_end(self) -> bytes:
+        return rb"(?= *+(?![^%s\r\n]))" % re.escape(self.separator.encode())
+
+
+def find_separator(data: bytes, reading: Reading, *, is_prose: bool) -> str:
+    """Return the mark that parts the first rows evenly, or NO_SEPARATOR for one column.
+
+    ``is_prose`` is for a .txt file, whose lines hold commas and spaces of their own.
+    """
+    found = []
+    for separator in dict.fromkeys([reading.like.get("separator") or "\t", *_SEPARATORS, " "]):
+        rows = [row.cells for row in Dialect(separator).sample(data)]
+        widths = Counter(len(cells) for cells in rows if len(cells) > 1)
+        if not widths:
+            continue
+        [(width, count)] = widths.most_common(1)
+        even = [cells for cells in rows if len(cells) == width]
+        share = count / len(rows)
+        some = [cell for cells in even[:20] for cell in cells[:100]]
+        has_numbers = 2 * sum(map(is_number, some)) > len(some)
+        above = itertools.takewhile(lambda cells: len(cells) > 1 or not reading.knows(cells), rows)
+        top = list(above)[:20]
+        if len(top) < min(3, len(rows)) and not any(len(cells) == width for cells in top):
+            continue  # a known name stands alone at the top
+        is_named = any(reading.knows(c) for c in top if len(c) in (width - 1, width) and c[1:])
+        needs_several = reading.keys.target is not None and is_position(reading.keys.target)
+        if separator == " ":
+            parts = share >= 0.5 and (has_numbers or needs_several or (is_named and share > 0.8))
+            parts &= not found or max(found)[0] < 0.5
+        elif is_prose and separator != "\t":
+            parts = share >= 0.5 and (has_numbers or needs_several or is_named)
+            parts |= share >= 0.9 and f"{separator} ".encode() not in data[: 2**16]
+        else:
+            is_even = share >= 0.9 and count >= 5
+            parts = (
+                (len(rows[0]) > 1 and share > 0.3)
+                or is_even
+                or (share >= 0.5 and (has_numbers or is_named))
+            )
+            parts |= needs_several
+        if parts:
+            found.append((share, -len(found), separator))
+    return max(found)[2] if found else NO_SEPARATOR
+
+
+def tidied(data: bytes, dialect: Dialect, reading: Reading, path: Path) -> bytes:
+    """Return the same lines as plain CSV: no single quotes, and no spaces that line cells up."""
+    if dialect.separator == " ":
+        dialect, data = Dialect(" "), data.replace(b"\t", b" ")
+    pattern = re.compile(
+        rb"%s *+(?:%s|%s%s)" % (dialect.cell_start, QUOTED, _SINGLE_QUOTED, dialect.cell_end)
+    )
+    if reading.keys.single_quotes is None and dialect.separator != NO_SEPARATOR:
+        for match in pattern.finditer(data[: 2**16] if b"'" in data[: 2**16] else b""):
+            cell = match[0].strip(b' "').decode()
+            if re.fullmatch(r"'\S.*'|'.'", cell) and unguarded(cell) == cell:
+                message = f"{path}: cells such as {quoted(cell)} are in single quotes."
+                mend = "Set single_quotes = true to take them off."
+                reading.advise(MendableError(f"{message} {mend}", single_quotes=True))
+                break
+    if reading.keys.single_quotes:
+        data = pattern.sub(_in_double_quotes, data)
+    if dialect.separator == " ":
+        cell = re.compile(rb"%s\S*|\S+" % QUOTED)
+        return b"\n".join(b" ".join(cell.findall(line)) for line in data.splitlines())
+    if dialect.quotes and b'"' in data and b' "' in data:
+        return re.sub(rb"%s *+(%s)" % (dialect.cell_start, QUOTED), rb"\1", data)
+    return data
+
+
+def check_quotes(data: bytes, dialect: Dialect, reading: Reading, path: Path) -> tuple[bool, bool]:
+    """Return whether quotes enclose cells, and whether one of those holds a line break.
+
+    A parser takes a stray quote for the start of a cell, which then swallows the rows below.
+    """
+    if not dialect.quotes or b'"' not in data:
+        return False, False
+    start, end, stop = dialect.cell_start, dialect.cell_end, data.rfind(b'"') + 3
+    # Between tabs, and in one column, many programs write quotes as they are.
+    may_be_bare = dialect.separator in ("\t", NO_SEPARATOR) and reading.keys.quotes is None
+    in_one_line = rb'[^"]++|(?!%s)"|"(?:[^"\r\n]++|"")*+"%s' % (start, end * may_be_bare)
+
+    def reach(pattern: bytes, position: int) -> int:
+        return re.compile(b"(?:%s)*+" % pattern).match(data, position, stop).end()  # type: ignore[union-attr]
+
+    def fault(position: int, what: str) -> str:
+        cell = data[position : position + 200].splitlines()[0].decode(errors="ignore")
+        line = len(data[: position + 1].splitlines())
+        return f"{path}, line {line}: a quote is opened at {quoted(cell)}, and {what}."
+
+    if (first := reach(in_one_line, 0)) >= min(stop, len(data)):
+        return True, False
+    bare = "If quotes are plain text in this file, set quotes = false."
+    sound = in_one_line + b"|" + QUOTED + end
+    if not may_be_bare:  # a cell with no separator has swallowed no row, whatever follows it
+        sound += rb'|"(?:[^"%s]++|"")*+"' % re.escape(dialect.separator.encode())
+    if (stray := reach(sound, first)) < min(stop, len(data)):
+        if may_be_bare:
+            return False, False
+        raise DataError(f"{fault(stray, 'never closed at the end of a cell')} {bare}")
+    if reading.keys.quotes is None and dialect.separator != NO_SEPARATOR:
+        counts = {line.count(dialect.separator.encode()) for line in data.splitlines() if line}
+        n_lines = len(re.compile(QUOTED).findall(data[first:])[0].splitlines())
+        if len(counts) == 1 and n_lines > 2:
+            what = f"closed {n_lines - 1} lines on, though each line looks like a row"
+            raise DataError(f"{fault(first, what)} {bare} If not, set quotes = true.")
+    return True, True
+
+
+def _in_double_quotes(match: re.Match[bytes]) -> bytes:
+    if match[1] is None:
+        return re.sub(b"""^ *"'(.*)'"$""", rb'"\1"', match[0])
+    return b'"%s"' % re.sub(rb"""[\\'](['"\\%])""", rb"\1", match[1]).replace(b'"', b'""')
