@@ -9,14 +9,14 @@ from torch import Tensor
 
 from torchbudget.attributes import overlap
 from torchbudget.attributes.base import AttributeOptions, AttributeTrace
+from torchbudget.attributes.pairs import Margins
 from torchbudget.attributes.purchases import Panels
 from torchbudget.core import inputs, saving
-from torchbudget.core.classes import Coding
 from torchbudget.core.settings import Domain, PerRun
 from torchbudget.engines.block import Block
 from torchbudget.engines.moments import adding, parts, planning, reference
 from torchbudget.engines.moments.solvers import adaptive, cells_a_batch, classes
-from torchbudget.engines.moments.solvers.columns import Sums
+from torchbudget.engines.moments.solvers.columns import Sums, regress, target_moments
 from torchbudget.engines.moments.solvers.covariance import Gaussian
 
 # Up to this width every pair of columns is tracked; beyond it, the pairs of the most read.
@@ -35,7 +35,8 @@ class AdaptiveMoments(overlap.OverlappingLearner, version=2):
     Args:
         k: Distinct paid reads of each example. None buys as many as ``budget`` allows.
         n_examples: The stream's length, to plan the phases by. Without it, they double.
-        prices: The price of each column, the same for all runs. Default: 1 each.
+        prices: The price of each column, the same for all runs. Default: 1 each. Here and in
+            ``panels`` and ``free``, columns may go by the names of the first DataFrame.
         budget: The most that one example may cost. It buys at most k reads.
         max_cost: A cap on a run's total ``cost``, which acts as ``max_attributes`` does.
         n_tracked: How many columns' correlations to keep, at 40·n_tracked² bytes a run.
@@ -45,8 +46,9 @@ class AdaptiveMoments(overlap.OverlappingLearner, version=2):
         empty: For a paid NaN, "raise" stops before that example; "skip" charges it and goes on.
     """
 
-    scales_itself = True
+    scales_itself = takes_classes = True
 
+    _keeps_moments = True
     _solver = "adaptive:solve"
     _solver_reads: tuple[str, ...] = Sums._fields[1:]
 
@@ -59,13 +61,13 @@ class AdaptiveMoments(overlap.OverlappingLearner, version=2):
         n_features: int,
         k: PerRun = 4,
         n_examples: PerRun = None,
-        prices: Sequence[float] | Tensor | None = None,
+        prices: Any = None,
         budget: PerRun = None,
         max_cost: PerRun = None,
         n_tracked: int | None = None,
         *,
         panels: Panels | None = None,
-        free: Sequence[int] | None = None,
+        free: Sequence[int | str] | None = None,
         empty: Literal["raise", "skip"] = "raise",
         **options: Unpack[AttributeOptions],
     ) -> None:
@@ -89,11 +91,13 @@ class AdaptiveMoments(overlap.OverlappingLearner, version=2):
         """Learn from past records, with NaN for a gap. They are not charged or counted as seen."""
         self._checked_call(self._teach, x, y, order, stream, False)
 
-    def predict_proba(self, x: Any) -> Tensor:
-        """Return probabilities, [rows, runs, classes]. It needs the classes of a OneVsRest."""
-        if not self._n_classes:
-            raise ValueError("for probabilities, use OneVsRest(learner, n_classes), even for two.")
-        return self(x).softmax(-1)
+    def gaussian(self) -> Gaussian:
+        """Return the joint law of the tracked columns and the target, as the reads show it."""
+        with self._lock:
+            sums = *self._gather(Sums), *(self._class_sums() or ())
+            return (classes if self._n_classes else adaptive).gaussian(*sums)
+
+    _gaussian = gaussian
 
     def set_budget(self, **budgets: PerRun) -> None:
         with self._lock, self._own_mode():
@@ -102,6 +106,9 @@ class AdaptiveMoments(overlap.OverlappingLearner, version=2):
             # The plan gives next to no reads to a column that was too dear.
             is_stale = (self.budget > before) & (self.examples_seen > 0)
             self.phase_end.copy_(self.examples_seen.where(is_stale, self.phase_end))
+
+    def _terms_changed(self) -> None:
+        planning.start(self._settings(), self._gather(parts.State))
 
     def _add_pairs(self, tracked_when_wider: int) -> None:
         d = self.n_features
@@ -113,8 +120,7 @@ class AdaptiveMoments(overlap.OverlappingLearner, version=2):
             planning.start(self._settings(), self._gather(parts.State))
 
     def _add_heads(self, n_classes: int) -> None:
-        """Become a classifier, as OneVsRest asks of a learner that has learnt nothing."""
-        self._options["n_classes"], self._coding = n_classes, Coding.numbered(n_classes)
+        self._options["n_classes"] = n_classes
         self._add_pairs(TRACKED_FOR_CLASSES)
         self._add_state("class_counts", n_classes)
         self._add_state("class_column_sums", self.n_features, n_classes, 2)
@@ -125,17 +131,29 @@ class AdaptiveMoments(overlap.OverlappingLearner, version=2):
         self._prepared.clear()
 
     @property
-    def _n_classes(self) -> int:
-        return self._options["n_classes"]
+    def _has_intercept(self) -> bool:
+        return True
+
+    def _has_learnt(self) -> bool:
+        return super()._has_learnt() or bool(self.extra_targets.any())
+
+    def _n_examples(self) -> Tensor:
+        return self.examples_seen + self.extra_targets
+
+    def _class_logits(self, outputs: Tensor) -> Tensor:
+        return outputs
+
+    def _margins_by_class(self) -> Margins:
+        """The weights are least squares under the fitted law, so they say how well they fit."""
+        weight, _ = self._linear()
+        mean_y, deviation_y = (part[:, 0] for part in target_moments(self._gather(Sums)))
+        slope = regress(self._gather(Sums), adaptive.MOST_EXCESS).slope
+        joint = (weight * slope).sum(1).clamp(0, 1) * deviation_y**2
+        mean_y = mean_y + self.target_sums[:, parts.ORIGIN]
+        return self._as_margins(mean_y, joint, joint, mean_y)
 
     def _class_sums(self) -> parts.ClassSums | None:
         return self._gather(parts.ClassSums) if self._n_classes else None
-
-    def _gaussian(self) -> Gaussian:
-        """Return the joint law of the tracked columns and the target, as the reads show it."""
-        with self._lock:
-            sums = *self._gather(Sums), *(self._class_sums() or ())
-            return (classes if self._n_classes else adaptive).gaussian(*sums)
 
     def _advance(self, block: Block, fault: Tensor, trace: bool) -> AttributeTrace | None:
         settings = self._settings()
@@ -182,8 +200,17 @@ class AdaptiveMoments(overlap.OverlappingLearner, version=2):
             self._options["free"]
         )
         seconds = 5e-8 * (k + 2) + 1e-8 * min(k, parts.count_slots(self.pair_sums)) ** 2
-        is_plain = self.backend == "reference" or self._n_classes or self._has_terms
-        return seconds * (20 if is_plain else 1)
+        return seconds * (1 if self._has_kernel(block) else 20)
+
+    def _has_kernel(self, block: Block) -> bool:
+        def call() -> tuple[Any, ...]:
+            settings = self._settings()
+            record = self._record(settings, self.seed.new_full((self.n_runs, 2), -1), 0)
+            return block, settings, self._gather(parts.State), record, parts.Variant(0)
+
+        if self._n_classes or self._has_terms:
+            return False
+        return not parts.ENGINE.is_plain(self.backend, self.device, call)
 
     def _teach(self, block: Block, fault: Tensor, trace: bool) -> None:
         overlap.check_size(block.x, "x")
@@ -231,24 +258,12 @@ class AdaptiveMoments(overlap.OverlappingLearner, version=2):
         due = torch.ones_like(self.diverged)[:, None]
         planning.renew(self._settings(), self._gather(parts.State), self._class_sums(), due)
 
-    def _check_targets(self, y: Tensor) -> None:
-        super()._check_targets(y)
-        if n := self._n_classes:
-            strangers = y[y != y.round().clamp(0, n - 1)]
-            if len(strangers):
-                raise ValueError(f"labels must be 0 to {n - 1}, but y holds {strangers[0]:.6g}.")
-
-    def _told_target(self, y: Any) -> float:
-        if self._n_classes:
-            self._check_targets(torch.tensor([float(y)], dtype=torch.float64, device="cpu"))
-        return super()._told_target(y)
-
     def _migrated(self, state: dict[str, Tensor], version: int) -> dict[str, Tensor]:
         if "tickets" in state:
             state = {"lots" if name == "tickets" else name: part for name, part in state.items()}
             state["extra_targets"] = torch.zeros_like(self.extra_targets)
             state |= overlap.to_tensors({})
-        return state
+        return super()._migrated(state, version)
 
     def _check_state(self, state: dict[str, Tensor]) -> None:
         super()._check_state(state)

@@ -8,9 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchbudget.attributes import pairs
+from torchbudget.attributes.classes import ClassifyingLearner
 from torchbudget.core import inputs
 from torchbudget.core.guard import Uninterrupted
-from torchbudget.core.learner import Learner, LearnerOptions, PaidValueError
+from torchbudget.core.learner import LearnerOptions, PaidValueError
 from torchbudget.core.settings import CAP, PerRun
 from torchbudget.engines.block import Block
 
@@ -29,11 +31,13 @@ class RowStepper(NamedTuple):
 
     x: Any  # quick views: [features]
     y: Any  # [1]
+    examples_seen: Any
+    class_reads: Any  # or None, where none are kept
     wanted: Callable[[], Sequence[int]]  # the next example's columns; changes no state
     step: Callable[[], None]
 
 
-class AttributeBuyer(Learner):
+class AttributeBuyer(ClassifyingLearner):
     """Linear regression that pays for each attribute it reads.
 
     Args:
@@ -70,15 +74,22 @@ class AttributeBuyer(Learner):
         with self._lock:
             return list(self._wanted(self._stepper()))
 
-    def tell(self, values: Any, y: float) -> None:
+    def tell(self, values: Any, y: Any) -> None:
         """Learn from the values of the columns that ``ask`` returned, in that order."""
         with self._lock:
             stepper = self._stepper()
-            inputs.write_row(stepper.x, self._told_row(self._wanted(stepper), values))
-            stepper.y[0] = self._told_target(y)
+            row = self._told_row(columns := self._wanted(stepper), values)
+            target, coding = self._coded_target(y)
             with Uninterrupted():
+                if coding is not self._coding or (coding and coding.is_open):
+                    self._take_coding(coding)
+                    stepper = self._stepper()
+                inputs.write_row(stepper.x, row)
+                stepper.y[0], seen = target, int(stepper.examples_seen[0])
                 self._state_changed()
                 stepper.step()
+                if stepper.class_reads is not None:
+                    self._note_row(stepper, columns, seen)
 
     def learn_by_fetching(
         self, fetch: Callable[[int, list[int]], Any], y: Any, rows: Iterable[int] | None = None
@@ -88,11 +99,11 @@ class AttributeBuyer(Learner):
         ``rows`` defaults to every position of ``y``. If ``fetch`` raises, the learner is as it was
         after the previous row; to go on, call again with the rows that remain.
         """
-        targets = inputs.as_tensor(y, "y")
+        targets, coding = self._coded(y)
         if targets.dim() != 1:
             raise ValueError(f"y must be [rows], but is {list(targets.shape)}.")
         self._check_targets(targets)
-        by_row = targets.tolist()
+        by_row = (coding.decode(targets) if coding and self._n_classes else targets).tolist()
         for row in range(len(by_row)) if rows is None else map(int, rows):
             target, columns = by_row[row], self.ask()
             if not columns:
@@ -124,10 +135,11 @@ class AttributeBuyer(Learner):
         row[columns] = values
         return row
 
-    def _told_target(self, y: Any) -> float:
-        if not math.isfinite(y := float(y)):
-            raise ValueError(f"the target must be finite, but is {y}; nothing was learnt.")
-        return y
+    def _note_row(self, stepper: RowStepper, columns: list[int], seen: int) -> None:
+        if seen < stepper.examples_seen[0] <= pairs.n_noted(self.n_features):
+            sums = stepper.class_reads[:, int(stepper.y[0] > 0)]
+            sums[columns, 0] += 1
+            sums[columns, 1] += stepper.x[columns]
 
     def _check_targets(self, y: Tensor) -> None:
         if not y.isfinite().all():
@@ -158,8 +170,9 @@ class AttributeBuyer(Learner):
             with self._own_mode():
                 block = self._one_row_block()
                 bound = self._bind_row(block)
-            x, y = inputs.quick_view(block.x[0]), inputs.quick_view(block.y[0])
-            self._prepared["stepper"] = RowStepper(x, y, *bound)
+            views = map(inputs.quick_view, (block.x[0], block.y[0], self.examples_seen))
+            sums = inputs.quick_view(self.class_reads[0]) if self._is_noting() else None
+            self._prepared["stepper"] = RowStepper._make([*views, sums, *bound])
         return self._prepared["stepper"]
 
     def _bind_row(self, block: Block) -> tuple[Callable[[], Sequence[int]], Callable[[], None]]:

@@ -33,7 +33,7 @@ class Baseline(GroupedLearner, version=1):
         "k": Domain("Baseline reads pairs, so k must be 2 or more.", lambda k: k >= 2, whole=True),
         "radius": POSITIVE,
     }
-    _resizable = ("products",)
+    _sums = _resizable = ("products",)
     _solver = "quadratic:baseline"
     _solver_reads = ("group", "products", "k", "radius")
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torchbudget.attributes.base import AttributeOptions
 from torchbudget.attributes.grouped import GroupedLearner, Lesson, RowSums, usable_length
+from torchbudget.attributes.pairs import Margins
 from torchbudget.core.inputs import quick_view
 from torchbudget.core.settings import PerRun, SettingError
 from torchbudget.engines.block import Block
@@ -17,7 +18,8 @@ from torchbudget.engines.moments import whole_rows
 class FullInformationLearner(GroupedLearner):
     """Least squares from whole rows. An example costs ``n_features`` reads."""
 
-    _resizable = ("mean", "scatter")
+    _sums = _resizable = ("mean", "scatter")
+    _keeps_moments = True
 
     mean: Tensor  # [groups, features + 1], with the target last
     scatter: Tensor  # [groups, features + 1, features + 1]: sums of products about the mean
@@ -37,6 +39,24 @@ class FullInformationLearner(GroupedLearner):
         self._solver_options = [int(fit_intercept)]
         self._add_sums("scatter", self.n_features + 1, self.n_features + 1)
         self._add_sums("mean", self.n_features + 1)
+
+    @property
+    def _has_intercept(self) -> bool:
+        return self._options["fit_intercept"]
+
+    def _margins_by_class(self) -> Margins:
+        weight, bias = self._linear()
+        n = self.examples_seen.clamp_min(1)
+        # Each run's weights against its group's scatter, without a copy of that for each run.
+        moved = torch.zeros_like(self._solution)
+        for group, scatter in enumerate(self.scatter):
+            moved = (weight @ scatter[:-1]).where((self.group == group)[:, None], moved)
+        variance, joint = (moved[:, :-1] * weight).sum(1) / n, moved[:, -1] / n
+        mean_x, mean_y = self.mean[self.group, :-1], self.mean[self.group, -1]
+        margins = self._as_margins((mean_x * weight).sum(1) + bias, joint, variance, mean_y)
+        # New rows stray further than those that were fitted, by about the share of free weights.
+        n_free = (weight != 0).sum(1).minimum(n - 1)
+        return margins._replace(variance=margins.variance * (n + n_free) / (n - n_free))
 
     def _group_step_seconds(self) -> float:
         return 2e-9 * self.n_features + 3e-11 * self.n_features**2

@@ -48,6 +48,13 @@ class GradientLearner(AttributeBuyer):
     def _step_seconds(self, block: Block) -> float:
         return 6e-9 * float(self.k.double().mean()) * (self.n_features + 16).bit_length()
 
+    def _is_plain(self, block: Block) -> bool:
+        def call() -> tuple[Any, ...]:
+            record = self._record(self.seed.new_full((self.n_runs, 2), -1), 0)
+            return block, *self._engine_arguments(record)
+
+        return gradient.ENGINE.is_plain(self.backend, self.device, call)
+
     def _advance(self, block: Block, fault: Tensor, trace: bool) -> AttributeTrace | None:
         record = self._record(fault, block.n_steps if trace else 0)
         if block.y.numel():

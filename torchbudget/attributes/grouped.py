@@ -34,9 +34,10 @@ class RowSums(NamedTuple):
 class GroupedLearner(SolvedLearner):
     """Runs that have read the same cells form a group, with one set of sums.
 
-    ``_resizable`` names the sums, whose first axis is the group. A group splits when its runs part.
+    ``_sums`` names the sums, whose first axis is the group. A group splits when its runs part.
     """
 
+    _sums: tuple[str, ...]
     _least_piece = 1024  # each piece costs a pass over every group's sums
 
     group: Tensor  # [runs], int64
@@ -75,8 +76,8 @@ class GroupedLearner(SolvedLearner):
 
     def _check_state(self, state: dict[str, Tensor]) -> None:
         super()._check_state(state)
-        n_groups = len(state[self._resizable[0]])
-        shapes = {name: (n_groups, *getattr(self, name).shape[1:]) for name in self._resizable}
+        n_groups = len(state[self._sums[0]])
+        shapes = {name: (n_groups, *getattr(self, name).shape[1:]) for name in self._sums}
         saving.check_shapes(state, shapes)
         if state["group"].unique().tolist() != list(range(n_groups)):
             raise saving.StateError("this state is damaged: group does not number its sums.")
@@ -111,10 +112,10 @@ class GroupedLearner(SolvedLearner):
             group = (group * self.n_runs + rank).unique(return_inverse=True)[1]
         runs = torch.arange(self.n_runs, device=self.device)
         leader = runs.new_zeros(int(group.max()) + 1).scatter_reduce_(0, group, runs, "amax")
-        if len(leader) > len(getattr(self, self._resizable[0])):
+        if len(leader) > len(getattr(self, self._sums[0])):
             what = f"{type(self).__name__}'s moments for {len(leader):,} streams"
             memory.require(len(leader) * self._group_bytes(), self.device, what)
-            for name in self._resizable:
+            for name in self._sums:
                 setattr(self, name, getattr(self, name).index_select(0, self.group[leader]))
             self.group.copy_(group)
         return leader
@@ -143,14 +144,14 @@ class GroupedLearner(SolvedLearner):
         self.register_buffer(name, self._solution.new_zeros(1, *shape))
 
     def _group_bytes(self) -> int:
-        return sum(getattr(self, name)[0].nbytes for name in self._resizable)
+        return sum(getattr(self, name)[0].nbytes for name in self._sums)
 
     def _footprint(self, n_steps: int) -> Footprint:
         return Footprint(self._solution[0].nbytes, self._group_bytes())
 
     def _select_buffers(self, buffers: dict[str, Tensor], runs: Tensor) -> dict[str, Tensor]:
         kept, group = self.group[runs].unique(return_inverse=True)
-        sums = {name: buffers[name][kept] for name in self._resizable}
+        sums = {name: buffers[name][kept] for name in self._sums}
         rest = {name: value for name, value in buffers.items() if name not in sums}
         return super()._select_buffers(rest, runs) | sums | {"group": group}
 

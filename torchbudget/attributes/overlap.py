@@ -56,13 +56,15 @@ class OverlappingLearner(PayingLearner):
             check_size(torch.from_numpy(told), "values")
             self._note(ticket, example._replace(values=told.tolist()))
 
-    def tell_outcome(self, ticket: int, y: float) -> None:
+    def tell_outcome(self, ticket: int, y: Any) -> None:
         """Give a request's target, before or after its values."""
         with self._lock:
             ticket, example = self._open(ticket, "outcome")
-            y = self._told_target(y)
+            y, coding = self._coded_target(y)
             check_size(torch.tensor(y, dtype=torch.float64, device="cpu"), "y")
-            self._note(ticket, example._replace(outcome=y))
+            with Uninterrupted():
+                self._note(ticket, example._replace(outcome=y))
+                self._take_coding(coding)
 
     def forget(self, ticket: int) -> None:
         """Give up on a request. What it cost stays spent."""

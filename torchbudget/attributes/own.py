@@ -11,6 +11,7 @@ from torchbudget.attributes.gradient import MAX_READS
 from torchbudget.core.guard import interruptible
 from torchbudget.core.settings import Domain, PerRun
 from torchbudget.engines.block import Block
+from torchbudget.engines.own.classes import ClassRecipe
 from torchbudget.engines.own.recipe import ARGUMENTS, Recipe
 from torchbudget.engines.own.steps import Walk
 from torchbudget.user_code import own
@@ -41,6 +42,8 @@ class AttributeLearner(AttributeBuyer):
             their ``values`` and ``y``.
         linear: Returns the weight and the bias.
 
+    Under OneVsRest each class has a state of its own, and learns +1 against −1.
+
     Each may also name ``n_features``, ``k``, ``step``, any parameter, and any key of the state.
 
     Args:
@@ -48,6 +51,8 @@ class AttributeLearner(AttributeBuyer):
     """
 
     defaults: ClassVar[dict[str, float]] = {}
+
+    takes_classes = True
 
     _domains = {"k": _READS}
     _least_piece = 4
@@ -63,6 +68,21 @@ class AttributeLearner(AttributeBuyer):
         self._start()
         self._groups()
         self._groups(("linear",))
+
+    @property
+    def runs_users_code(self) -> bool:
+        return True
+
+    def _add_heads(self, n_heads: int) -> None:
+        self._options["n_classes"], self._recipes = n_heads, _Recipes()
+        for key, values in self._state_of(slice(None)).items():
+            self._add_state(_STATE + key, n_heads, *values.shape[1:], dtype=values.dtype)
+            self._put(slice(None), {key: values[:, None]})
+        self._prepared.clear()
+
+    def _moved(self) -> None:
+        """What was traced for another device holds tensors there."""
+        self._recipes = _Recipes({k: r for k, r in self._recipes.items() if self.device in k})
 
     @classmethod
     def _all_domains(cls) -> dict[str, Domain]:
@@ -103,7 +123,9 @@ class AttributeLearner(AttributeBuyer):
             for k, runs in self._runs_by_k().items():
                 key = members, k, len(self.seed[runs]), self.device, self.backend
                 if key not in self._recipes:
-                    recipe = Recipe(type(self), self.n_features, k, self.device, self.backend)
+                    about = type(self), self.n_features, k, self.device, self.backend
+                    n = self._n_classes
+                    recipe = ClassRecipe(n, self._keys, *about) if n else Recipe(*about)
                     with interruptible():
                         recipe.prepare(members, self._parameters_of(runs), self._state_of(runs))
                     self._recipes[key] = recipe
@@ -156,8 +178,13 @@ class AttributeLearner(AttributeBuyer):
         margin = block.y.new_full(columns.shape[:2], torch.nan)
         return AttributeTrace(margin, columns) if trace else None
 
+    def _step_cost(self, block: Block) -> tuple[float, int]:
+        """A step is some dozens of calls for each k, which no thread or card can share."""
+        calls = len(self._groups()) * (1e-4 if self.device.type == "cpu" else 5e-4)
+        return calls + super()._step_cost(block)[0], self._least_piece
+
     def _step_seconds(self, block: Block) -> float:
-        return 1e-4 / self.n_runs + 2e-8 + self._footprint(0).run_bytes / 2e9
+        return 2e-8 + self._footprint(0).run_bytes / 2e9
 
     def _bind_row(self, block: Block) -> tuple[Callable[[], Sequence[int]], Callable[[], None]]:
         no_fault = self.seed.new_full((1, 2), -1)
@@ -169,8 +196,9 @@ class AttributeLearner(AttributeBuyer):
         return lambda: self._walk(*self._groups()[0], block, no_fault, 0).wanted(), step
 
     def _linear(self) -> tuple[Tensor, Tensor]:
-        weight = self.seed.new_empty(self.n_runs, self.n_features, dtype=torch.float64)
-        bias = torch.empty_like(weight[:, 0])
+        heads = [self._n_classes] * bool(self._n_classes)
+        weight = self.seed.new_empty(self.n_runs, *heads, self.n_features, dtype=torch.float64)
+        bias = torch.empty_like(weight[..., 0])
         for runs, recipe in self._groups(("linear",)):
             given = self._parameters_of(runs) | self._state_of(runs)
             with own.blamed(type(self), "linear"):

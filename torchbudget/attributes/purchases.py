@@ -6,22 +6,24 @@ from typing import Any, Unpack
 import torch
 from torch import Tensor
 
-from torchbudget.attributes.base import AttributeOptions
+from torchbudget.attributes.base import AttributeOptions, RowStepper
 from torchbudget.attributes.solved import SolvedLearner
-from torchbudget.core.errors import warn
+from torchbudget.core.errors import UsageError, warn
 from torchbudget.core.prices import (
     MAX_PRICE,
     MONEY,
     PriceList,
+    has_names,
     price_list,
     rounding_slack,
+    stated_terms,
     within,
 )
-from torchbudget.core.saving import StateError
+from torchbudget.core.saving import Identity, StateError
 from torchbudget.core.settings import NO_CAP, STREAM_LENGTH, Domain, PerRun, SettingError, broadcast
 from torchbudget.engines.moments import draws, formulas, parts
 
-Panels = Sequence[tuple[Sequence[int], float]]
+Panels = Sequence[tuple[Sequence[int | str], float]]
 
 _READS = Domain("must be a whole number, 1 or more, or None.", lambda v: v >= 1, True, NO_CAP)
 _WELL_BELOW = 0.6  # of the money that an example could spend
@@ -49,7 +51,7 @@ class PayingLearner(SolvedLearner):
         self,
         n_features: int,
         settings: dict[str, PerRun],
-        terms: tuple[Any, Panels | None, Sequence[int] | None, str],
+        terms: tuple[Any, Panels | None, Sequence[int | str] | None, str],
         /,
         **options: Unpack[AttributeOptions],
     ) -> None:
@@ -57,22 +59,20 @@ class PayingLearner(SolvedLearner):
         prices, panels, free, empty = terms
         if empty not in ("raise", "skip"):
             raise SettingError("empty", empty, 'must be "raise" or "skip".')
-        listed = price_list(self.n_features, prices, panels, free)
-        for name, part in zip(PayingLearner._common, listed.to(self.device), strict=True):
-            self.register_buffer(name, part, persistent=name == "prices")
-        members = (row.nonzero().flatten().tolist() for row in listed.members)
-        self._options |= {
-            "prices": None if prices is None else listed.prices.tolist(),
-            "panels": list(zip(members, listed.fees.tolist(), strict=True)),
-            "free": listed.is_free.nonzero().flatten().tolist(),
-            "empty": empty,
-        }
-        self._check_budget(self.budget)
-        self._warn_of_unspent_money()
+        self._options |= stated_terms(self.n_features, prices, panels, free) | {"empty": empty}
+        self._take_terms(self._resolved(self._stated_names()))
+        if not self._lacks_names():
+            self._check_budget(self.budget)
+            self._warn_of_unspent_money()
         self._add_state("cost")
 
+    def price_list(self) -> PriceList:
+        return PriceList(self.prices, self._fees, self._members, self._is_free)
+
+    _price_list = price_list
+
     def set_budget(self, **budgets: PerRun) -> None:
-        if "budget" in budgets:
+        if "budget" in budgets and not self._lacks_names():
             self._check_budget(
                 broadcast({"budget": budgets["budget"]}, self._all_domains())["budget"]
             )
@@ -87,15 +87,82 @@ class PayingLearner(SolvedLearner):
         """Whether the buying is more than the kernels can do."""
         return bool(self._options["panels"] or self._options["free"] or self._skips_empty)
 
-    def _price_list(self) -> PriceList:
-        return PriceList(self.prices, self._fees, self._members, self._is_free)
+    # Terms that name columns wait for the first DataFrame, whose order the columns then take.
 
-    def _lone_prices(self) -> Tensor:
+    def _terms_changed(self) -> None:
+        raise NotImplementedError
+
+    def _stated_terms(self) -> list[Any]:
+        return [self._options[name] for name in ("prices", "panels", "free")]
+
+    def _stated_names(self, prices: Any = None) -> list[str] | None:
+        """Rows with no names are in the order of the prices, if those name every column."""
+        prices = prices or self._options["prices"]
+        return list(prices) if isinstance(prices, dict) and len(prices) == self.n_features else None
+
+    def _lacks_names(self) -> bool:
+        return not (self.feature_names or self._stated_names()) and has_names(*self._stated_terms())
+
+    def _resolved(self, names: list[str] | None) -> PriceList:
+        if names is None and has_names(*self._stated_terms()):
+            return price_list(self.n_features)
+        return price_list(self.n_features, *self._stated_terms(), names)
+
+    def _take_terms(self, listed: PriceList) -> None:
+        with self._own_mode():
+            for name, part in zip(PayingLearner._common, listed, strict=True):
+                self.register_buffer(name, part.to(self.device, copy=True), name == "prices")
+        self._prepared.clear()
+
+    def _known_names(self, names: list[str] | None) -> list[str] | None:
+        if self.feature_names or not has_names(*self._stated_terms()):
+            return super()._known_names(names)
+        names = self._stated_names() if names is None or self._has_learnt() else names
+        if names is None:
+            raise UsageError(
+                "prices, panels or free name columns, but the learner does not know the names yet. "
+                "Start with a DataFrame, if only an empty one: learner.teach(frame[:0], [])."
+            )
+        if len(names) == self.n_features:
+            self._check_budget(self.budget, self._resolved(names).to(self.device))
+        return names
+
+    def _take_names(self, names: list[str] | None) -> None:
+        if names != self.feature_names and has_names(*self._stated_terms()):
+            self._take_terms(self._resolved(names))
+            if not self._has_learnt():
+                self._terms_changed()
+        super()._take_names(names)
+
+    def _stepper(self) -> RowStepper:
+        if "stepper" not in self._prepared:
+            self._known_names(None)
+        return super()._stepper()
+
+    def _check_identity(self, identity: Identity) -> None:
+        try:
+            self._loaded_terms(identity)
+        except SettingError as error:
+            raise StateError(f"this state has {error}") from None
+
+    def _loaded_terms(self, identity: Identity) -> PriceList | None:
+        terms = [(self._options | identity.options)[name] for name in ("prices", "panels", "free")]
+        if not has_names(*terms):
+            return None
+        names = identity.feature_names or self._stated_names(terms[0])
+        return price_list(self.n_features, *terms, names) if names else price_list(self.n_features)
+
+    def _loaded(self, state: dict[str, Tensor], identity: Identity) -> None:
+        if (listed := self._loaded_terms(identity)) is not None:
+            self._take_terms(listed._replace(prices=state["prices"]))
+        super()._loaded(state, identity)
+
+    def _lone_prices(self, listed: PriceList | None = None) -> Tensor:
         """Return what each column costs by itself, with infinity for one that is never drawn."""
-        prices = self.prices
+        prices, fees, members, is_free = listed or self.price_list()
         if self._options["panels"]:
-            prices = (prices + self._fees @ self._members.double()) * (1 - draws.ROUNDING)
-        return prices.masked_fill(self._is_free, torch.inf)
+            prices = (prices + fees @ members.double()) * (1 - draws.ROUNDING)
+        return prices.masked_fill(is_free, torch.inf)
 
     def _read_rates(self) -> Tensor:
         """For a given sum, errors of 1/reads add up to least when reads follow 1/√price."""
@@ -124,22 +191,22 @@ class PayingLearner(SolvedLearner):
             read_rates=self._read_rates()[by_price],
         )
 
-    def _terms(self, by_price: Tensor) -> parts.Terms | None:
+    def _terms(self, by_price: Tensor) -> parts.Purchases | None:
         if not self._has_terms:
             return None
         free = by_price[self.n_features - len(self._options["free"]) :]
         members = self._members[:, by_price].double()
-        return parts.Terms(free, self.prices[by_price], self._fees, members, self._skips_empty)
+        return parts.Purchases(free, self.prices[by_price], self._fees, members, self._skips_empty)
 
     def _bill(self, columns: list[int]) -> tuple[int, Tensor]:
         """Return how many of one example's columns are paid for, and their price."""
         bought = torch.zeros_like(self._is_free)
         bought[columns] = True
-        bill = torch.minimum(self._price_list().bill(bought), self.budget)
+        bill = torch.minimum(self.price_list().bill(bought), self.budget)
         return len(columns) - len(self._options["free"]), bill
 
-    def _check_budget(self, budget: Tensor) -> None:
-        least, cheapest = float(budget.min()), float(self._lone_prices().min())
+    def _check_budget(self, budget: Tensor, listed: PriceList | None = None) -> None:
+        least, cheapest = float(budget.min()), float(self._lone_prices(listed).min())
         if least < cheapest and not self._options["free"]:
             raise SettingError("budget", least, f"buys nothing: the lowest price is {cheapest:g}.")
 
@@ -153,7 +220,7 @@ class PayingLearner(SolvedLearner):
         mean_price = formulas.ratio(
             weight @ self._lone_prices().nan_to_num(posinf=0), weight.sum(1)
         )
-        usual, possible = k * mean_price, torch.minimum(budget, self._price_list().bill(affordable))
+        usual, possible = k * mean_price, torch.minimum(budget, self.price_list().bill(affordable))
         for run in ((usual < _WELL_BELOW * possible) & (k < affordable.sum(1))).nonzero()[:1, 0]:
             warn(
                 f"k = {k[run]:.0f} reads cost about {usual[run]:.3g} an example, well below "

@@ -6,9 +6,13 @@ import torch
 from torch import Tensor
 
 from torchbudget.attributes.base import AttributeBuyer, AttributeOptions
+from torchbudget.core import memory
 from torchbudget.core.saving import Identity
 from torchbudget.core.settings import PerRun
+from torchbudget.engines.block import Block
 from torchbudget.engines.moments.solvers import solve_if_stale
+
+_PLAIN_CUDA_LANES = 32
 
 
 class SolvedLearner(AttributeBuyer):
@@ -57,12 +61,9 @@ class SolvedLearner(AttributeBuyer):
                 self._is_solved = True
         return self._solution.flatten(1).abs().amax(1) <= torch.finfo(self.dtype).max
 
-    def _predict(self, x: Tensor) -> Tensor:
-        weight, bias = (part.to(x.dtype) for part in self._linear())
-        return (x @ weight.flatten(0, -2).T).unflatten(-1, bias.shape) + bias
-
     def _add_solution(self, *heads: int) -> None:
-        self._add_state("_solution", *heads, self.n_features + 1)
+        with memory.at_most(None):  # it is not saved, so the size of a file does not bound it
+            self._add_state("_solution", *heads, self.n_features + 1)
         self._add_state("_solved_at", dtype=torch.int64)
         self._non_persistent_buffers_set |= {"_solution", "_solved_at"}
 
@@ -79,7 +80,9 @@ class SolvedLearner(AttributeBuyer):
         super()._loaded(state, identity)
         self._forget_solution()
 
-    @property
-    def _backend(self) -> str:
-        """Plain torch takes many steps at once here, so calls are cut as a kernel's are."""
-        return "auto"
+    def _step_cost(self, block: Block) -> tuple[float, int]:
+        """Plain torch takes many steps at once here, but gains less from a card than a kernel."""
+        seconds, fewest = super()._step_cost(block)
+        if self.device.type == "cuda":
+            seconds = max(seconds, self.n_runs * self._step_seconds(block) / _PLAIN_CUDA_LANES)
+        return seconds, fewest

@@ -72,7 +72,7 @@ def a_rate_holds_on_rows_that_resemble_no_other(subject: Subject) -> None:
     x, y = 100 * torch.eye(n_rows), subject.stream(n_rows)[1]
     options = {"n_features": n_rows, "seed": 7, "rate": rate, "warmup": warmup}
     told, waiting = subject.make(**options), subject.make(**options)
-    if not getattr(told, "sampler", told)._is_steered:
+    if not told.is_steered:
         return
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*wants nearly every label")

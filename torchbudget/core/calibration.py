@@ -28,13 +28,14 @@ def by_class(margins: Tensor) -> Tensor:
 
 
 def probabilities(margins: Tensor, slope: Tensor, n_labels: Tensor) -> Tensor:
-    """Return [..., runs, classes] for margins of that shape.
+    """Return [..., runs, classes] for margins of that shape."""
+    return hedged((margins * slope.to(margins.dtype)[:, None]).softmax(-1), n_labels)
 
-    n labels cannot show a chance far below 1/n, so that much is spread evenly over the classes.
-    """
-    doubt = 1 / (n_labels.to(margins.dtype)[:, None] + 1)
-    chances = (margins * slope.to(margins.dtype)[:, None]).softmax(-1)
-    return chances * (1 - doubt) + doubt / margins.shape[-1]
+
+def hedged(chances: Tensor, n_labels: Tensor) -> Tensor:
+    """n labels cannot show a chance far below 1/n, so spread that much evenly over the classes."""
+    doubt = (1 / (n_labels.double()[:, None] + 1)).to(chances.dtype)
+    return chances * (1 - doubt) + doubt / chances.shape[-1]
 
 
 def fit(margins: Tensor, labels: Tensor, used: Tensor) -> Logistic:

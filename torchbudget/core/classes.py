@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from numbers import Real
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from torchbudget.core.errors import UsageError
+from torchbudget.core.errors import SettingError, UsageError
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -53,8 +53,7 @@ class Coding(NamedTuple):
                 coding = Coding((False, True))
             elif 0 in labels or -1 in labels:
                 coding = Coding((0, 1) if 0 in labels else (-1, 1))
-        known = set(coding.classes) if len(labels) > 2 else coding.classes
-        return coding if all(label in known for label in labels) else None
+        return coding if set(labels).issubset(coding.classes) else None
 
     def meeting(self, y: Any, name: str = "y") -> Coding:
         """As ``seeing``, for labels of any shape. It raises, naming those that are no class."""
@@ -107,16 +106,34 @@ class Coding(NamedTuple):
 SIGNS = Coding((-1, 1), is_open=True)
 
 
+def check_count(n_classes: Any) -> int:
+    if not isinstance(n_classes, Integral) or not 2 <= n_classes <= MAX_CLASSES:
+        reason = f"must be a whole number from 2 to {MAX_CLASSES:,}."
+        raise SettingError("n_classes", n_classes, reason)
+    return int(n_classes)
+
+
 def distinct(y: Any) -> list[Label]:
     """Return the different labels in y as plain values, less the missing. 1.0 becomes 1."""
     if hasattr(y, "is_floating_point"):  # a tensor
-        y = y.detach()
-        cells: Iterable[Any] = (y[y == y] if y.is_floating_point() else y).unique().tolist()
+        cells: Iterable[Any] = pair_in(y) or y[y == y].detach().unique().tolist()
     elif isinstance(y, np.ndarray) and y.dtype.kind in "biufU" and not np.ma.is_masked(y):
         cells = np.unique(y).tolist()
     else:
         cells = _cells(y).flat
     return [plain(cell) for cell in dict.fromkeys(cells) if not _is_missing(cell)]
+
+
+def pair_in(y: Tensor) -> list[Any] | None:
+    """Return the values in y, without sorting it, or None if there are over two or a NaN."""
+    import torch
+
+    if not y.numel():
+        return []
+    low, high = y.aminmax()
+    is_pair = ((y == low) | (y == high)).all()
+    *ends, is_so = torch.stack([low, high, is_pair.to(y.dtype)]).tolist()
+    return list(dict.fromkeys(ends)) if is_so else None
 
 
 def plain(label: Any) -> Label:

@@ -1,4 +1,4 @@
-"""What a learner says of itself. Sweeps, the ranker and the estimators read nothing else of it."""
+"""What a class says of itself: its name in a spec, its family, and each parameter's role."""
 
 from __future__ import annotations
 
@@ -68,13 +68,12 @@ def movable(cls: type[Runs]) -> list[str]:
 
 def footprint(learner: Learner, n_steps: int) -> Footprint:
     """Return the memory that a learner is expected to need over a stream, to size batches by."""
-    return learner._footprint(n_steps)
+    return learner.footprint(n_steps)
 
 
 def coefficients(learner: Learner) -> tuple[Tensor, Tensor] | None:
     """Return the float64 weights and intercepts, or None for a learner that is not linear."""
-    with learner._lock:
-        return learner._linear() if learner._is_linear else None
+    return learner.coefficients()
 
 
 def _defaults(cls: type[Runs]) -> dict[str, Any]:

@@ -1,15 +1,19 @@
 """The module that every learner is: independent runs, with all their state in buffers."""
 
 import contextlib
+import copy
+import time
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NamedTuple, Self, TypedDict
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
-from torchbudget.core import inputs, saving
+from torchbudget.core import classes, devices, inputs, memory, saving
+from torchbudget.core.classes import Coding
 from torchbudget.core.description import describe
 from torchbudget.core.errors import UsageError
 from torchbudget.core.guard import Uninterrupted
@@ -21,7 +25,8 @@ from torchbudget.engines.engine import BACKENDS
 
 _PIECE_SECONDS = 0.8
 _CUDA_LANES = 256  # about how many threads of a CPU a card is worth
-_REFERENCE_STEP_SECONDS, _REFERENCE_BYTES_A_SECOND = 8e-4, 3e8
+# A step in plain torch is some hundreds of calls, each of which costs more on a card.
+_PLAIN_STEP_SECONDS, _PLAIN_STEP_SECONDS_ON_A_CARD, _PLAIN_BYTES_A_SECOND = 8e-4, 4e-3, 3e8
 
 
 class Footprint(NamedTuple):
@@ -47,9 +52,11 @@ class Learner(Runs):
         n_features: The number of attributes in an example.
         seed: Fixes a run's random draws, whatever else is in the batch.
         dtype: The type of ``weight`` and of predictions. Learning is always in float64.
-        device: Where the state lives.
+        device: Where the state lives. Default: with the first rows that it learns from.
         backend: "auto", "reference" (plain torch), "cpu" (numba) or "triton".
     """
+
+    takes_classes: ClassVar[bool] = False  # OneVsRest can wrap it
 
     _default_dtype: ClassVar[torch.dtype] = torch.float32
     _least_piece: ClassVar[int] = 128  # steps: each call of a kernel costs a pass over the state
@@ -115,7 +122,7 @@ class Learner(Runs):
             trace: Return each step's margin and what was bought, as [runs, steps, ...] tensors.
             progress: Show a progress bar.
         """
-        return self._checked_call(self._advance, x, y, order, stream, trace, progress)
+        return self._checked_call(self._learn_piece, x, y, order, stream, trace, progress)
 
     def learn_from(self, data: Dataset[Any] | Iterable[Any], batch_size: int = 1024) -> None:
         """Learn from a Dataset, a DataLoader or any iterable of (x, y) batches, one at a time.
@@ -127,7 +134,8 @@ class Learner(Runs):
             data = DataLoader(data, batch_size, generator=torch.Generator())
         for x, y in data:
             x = x if inputs.column_names(x) else inputs.as_tensor(x, "x")
-            self.learn(x.flatten(1) if x.ndim > 2 else x, inputs.as_tensor(y, "y").flatten())
+            y = np.ravel(y) if self._has_text else inputs.as_tensor(y, "y").flatten()
+            self.learn(x.flatten(1) if x.ndim > 2 else x, y)
 
     def forward(self, x: Any) -> Tensor:
         """Return every run's prediction, [rows, runs], in the wider of x's type and ``dtype``."""
@@ -140,8 +148,7 @@ class Learner(Runs):
         """Return one run, or all of them, as an ``nn.Linear`` with the same outputs."""
         source = self if run is None else self.select(run)
         with self._lock:
-            weight, bias = (part.to(self.dtype, copy=True) for part in source._linear())
-        weight = weight.flatten(0, -2)
+            weight, bias = source.weight.flatten(0, -2), source.bias
         # On the meta device, initialising the layer takes nothing from the global generator.
         layer = nn.Linear(self.n_features, len(weight), device="meta")
         layer.weight, layer.bias = nn.Parameter(weight), nn.Parameter(bias.flatten())
@@ -151,11 +158,61 @@ class Learner(Runs):
     def extra_repr(self) -> str:
         return f"n_features={self.n_features}, n_runs={self.n_runs}, backend={self.backend!r}"
 
+    # What the rest of the library may ask of it.
+
+    def coefficients(self) -> tuple[Tensor, Tensor] | None:
+        """Return the float64 weights and intercepts, or None for a learner that is not linear."""
+        with self._lock:
+            return self._linear() if self._is_linear else None
+
+    def footprint(self, n_steps: int) -> Footprint:
+        """Return the memory that it is expected to need over a stream, to size batches by."""
+        return self._footprint(n_steps)
+
+    def step_seconds(self, x: Any = None) -> float:
+        """Return a rough bound on one step of all the runs, on the path that really runs.
+
+        It follows from sizes and counts. ``x``, some rows, shows how sparse they are.
+        """
+        with self._lock, self._own_mode():
+            x = self.seed.new_zeros(1, self.n_features) if x is None else x
+            y, sizes = self.seed.new_zeros(x.shape[:-1]), (self.n_features, self.n_runs)
+            return self._step_cost(inputs.make_block(x, y, None, None, *sizes, self.device)[0])[0]
+
+    @property
+    def runs_users_code(self) -> bool:
+        """Whether each step calls a user's Python, whose cost no size foretells.
+
+        Its results are then the same however a stream is cut, so a clock may do the cutting.
+        """
+        return False
+
+    def with_classes(self, coding: Coding) -> Self:
+        """Return a copy with an output for each class, for OneVsRest."""
+        if self._has_learnt():
+            raise ValueError("OneVsRest needs a learner that has learnt nothing yet.")
+        other = copy.deepcopy(self)
+        type(self)._become_classifier(other, coding)
+        return other
+
     # What a subclass provides.
+
+    def _coded(self, y: Any) -> tuple[Any, Coding | None]:
+        """Return the targets as the engine takes them, and the coding once they are learnt."""
+        return inputs.as_tensor(y, "y"), self._coding
 
     def _check_block(self, block: Block) -> None:
         """Raise if the targets or the layout do not suit this learner."""
+
+    def _add_heads(self, n_heads: int) -> None:
+        """Make the state that depends on the number of classes."""
         raise NotImplementedError
+
+    def _has_learnt(self) -> bool:
+        return bool(self.examples_seen.any())
+
+    def _learn_piece(self, block: Block, fault: Tensor, trace: bool) -> Any:
+        return self._advance(block, fault, trace)
 
     def _advance(self, block: Block, fault: Tensor, trace: bool) -> Any:
         """Run the steps. ``fault`` [runs, 2] takes the row and column of a non-finite value."""
@@ -170,8 +227,8 @@ class Learner(Runs):
         raise NotImplementedError
 
     def _predict(self, x: Tensor) -> Tensor:
-        weight, bias = self._linear()
-        return x @ weight.to(x.dtype).T + bias.to(x.dtype)
+        weight, bias = (part.to(x.dtype) for part in self._linear())
+        return (x @ weight.flatten(0, -2).T).unflatten(-1, bias.shape) + bias
 
     def _footprint(self, n_steps: int) -> Footprint:
         return Footprint(sum(buffer.nbytes for buffer in self.buffers()) // self.n_runs)
@@ -180,11 +237,66 @@ class Learner(Runs):
         """Return a rough bound on a step of one run, on one thread. Long calls are cut by it."""
         return (30 + min(sum(self._footprint(0)) / 64, 50_000)) * 1e-9
 
+    def _is_plain(self, block: Block) -> bool:
+        """Return whether its steps really run one by one in plain torch, and not in a kernel."""
+        return False
+
+    def _step_cost(self, block: Block) -> tuple[float, int]:
+        """Return a rough bound on a step of all the runs, and the fewest steps worth a call."""
+        is_on_card = self.device.type == "cuda"
+        lanes = _CUDA_LANES if is_on_card else torch.get_num_threads()
+        if self._is_plain(block):
+            calls = _PLAIN_STEP_SECONDS_ON_A_CARD if is_on_card else _PLAIN_STEP_SECONDS
+            return calls + self.n_runs * sum(self._footprint(0)) / _PLAIN_BYTES_A_SECOND / lanes, 1
+        return -(-self.n_runs // lanes) * self._step_seconds(block), self._least_piece
+
+    def _known_names(self, names: list[str] | None) -> list[str] | None:
+        """Return the columns' names, once rows with these names are learnt, or raise."""
+        return self.feature_names or names
+
+    def _take_names(self, names: list[str] | None) -> None:
+        self.feature_names = names
+
+    def _take_coding(self, coding: Coding | None) -> None:
+        self._coding = coding
+
     # What a subclass uses.
 
+    def _become_classifier(self, coding: Coding) -> None:
+        self._add_heads(len(coding.classes))
+        self._take_coding(coding)
+
     @property
-    def _backend(self) -> str:
-        return self.backend
+    def _has_text(self) -> bool:
+        return self._coding is not None and isinstance(self._coding.classes[0], str)
+
+    def _class_numbers(self, y: Any) -> tuple[Tensor, Coding]:
+        """Return each label's place among the classes, and the coding once they are learnt."""
+        assert self._coding is not None
+        if not self._has_text:
+            y = inputs.as_tensor(y, "y").detach()
+            found = classes.pair_in(y) if len(self._coding.classes) == 2 else None
+            if found and (coding := self._coding.seeing(found)):
+                return y == coding.classes[1], coding
+        coding = self._coding.meeting(y)
+        if (places := coding.encode(y)).isnan().any():
+            raise coding.refusal([torch.nan])
+        return places, coding
+
+    def _class_number(self, y: Any) -> tuple[int, Coding]:
+        """As ``_class_numbers``, for one label."""
+        assert self._coding is not None
+        label = y.item() if hasattr(y, "item") else y
+        if (coding := self._coding.seeing((label,))) is None:
+            raise self._coding.refusal([classes.plain(label)])
+        return coding.classes.index(label), coding
+
+    def _follow(self, x: Any) -> None:
+        """Move to the card of the first rows, unless a device was chosen."""
+        if not self._is_placed:
+            if (card := devices.card_of(x)) is not None and self.backend != "cpu":
+                self.to(card)
+            self._is_placed = True
 
     def _reading(self) -> Any:
         return contextlib.nullcontext() if torch.compiler.is_compiling() else self._lock
@@ -195,11 +307,18 @@ class Learner(Runs):
 
     @classmethod
     def _blank(cls, saved: saving.Saved) -> Self:
-        identity, state = saved.identity, saved.state
-        taken = describe(cls).parameters
+        identity, state, taken = saved.identity, saved.state, describe(cls).parameters
+        # Every learner has a tensor as long as a row, and none larger than its whole state.
+        if identity.n_features > max(part.numel() for part in state.values()):
+            raise saving.StateError(f"it is damaged: it has no {identity.n_features:,} features.")
         options = {name: value for name, value in identity.options.items() if name in taken}
         options |= {"dtype": saved.dtype, "device": saved.device, "backend": saved.backend}
-        return cls(identity.n_features, **cls._settings_in(state), **options)
+        with memory.at_most(sum(part.nbytes for part in state.values()) + 2**26):
+            learner = cls(identity.n_features, **cls._settings_in(state), **options)
+            if saved.is_wrapped:
+                n_classes = classes.check_count(identity.options["n_classes"])
+                cls._become_classifier(learner, Coding.numbered(n_classes))
+        return learner
 
     def _one_row_block(self) -> Block:
         x, y = self.seed.new_zeros(1, self.n_features).double(), self.seed.new_zeros(1)
@@ -215,13 +334,17 @@ class Learner(Runs):
         trace: bool,
         progress: bool = False,
     ) -> Any:
+        self._follow(x)
         with self._lock, torch.autocast(self.device.type, enabled=False), self._own_mode():
-            x = inputs.in_order(x, self.feature_names)
+            names = self._known_names(inputs.column_names(x))
+            x, (y, coding) = inputs.in_order(x, names), self._coded(y)
             block, n_rows = inputs.make_block(
                 x, y, order, stream, self.n_features, self.n_runs, self.device
             )
             self._check_block(block)
-            self.feature_names = self.feature_names or inputs.column_names(x)
+            with Uninterrupted():
+                self._take_names(names)
+                self._take_coding(coding)
             fault = self.seed.new_full((self.n_runs, 2), -1)
             traces = self._advance_in_pieces(advance, block, fault, trace, progress)
         stopped = (fault[:, 0] >= 0).nonzero().flatten().tolist()
@@ -243,25 +366,24 @@ class Learner(Runs):
         """Ctrl-C acts between pieces, where every run has taken the same steps."""
         traces: list[Any] = []
         start, bar = 0, tqdm(total=block.n_steps, unit=" steps") if progress else None
+        timed = 4 if self.runs_users_code else block.n_steps
         with contextlib.nullcontext() if bar is None else bar:
             while start < block.n_steps or not traces:
-                left = block.n_steps - start
-                size = min(self._piece_steps(block), left) if left > 1 else left
+                left, began = block.n_steps - start, time.monotonic()
+                size = min(self._piece_steps(block), left, timed) if left > 1 else left
                 piece = block._replace(order=block.order[:, start : start + size].contiguous())
                 with Uninterrupted():
                     self._state_changed()
                     traces.append(advance(piece, fault, trace))
                 start += size
+                if self.runs_users_code:
+                    share = _PIECE_SECONDS / max(time.monotonic() - began, 1e-3)
+                    timed = max(int(size * min(share, 16)), 1)
                 if bar is not None:
                     bar.update(size)
         return traces
 
     def _piece_steps(self, block: Block) -> int:
         """This follows from sizes and counts, never from a clock, so equal calls round alike."""
-        lanes = _CUDA_LANES if self.device.type == "cuda" else torch.get_num_threads()
-        if self._backend == "reference":
-            n_bytes = self.n_runs * sum(self._footprint(0))
-            seconds = _REFERENCE_STEP_SECONDS + n_bytes / _REFERENCE_BYTES_A_SECOND / lanes
-            return max(int(_PIECE_SECONDS / seconds), 1)
-        seconds = -(-self.n_runs // lanes) * self._step_seconds(block)
-        return max(int(_PIECE_SECONDS / seconds), self._least_piece)
+        seconds, fewest = self._step_cost(block)
+        return max(int(_PIECE_SECONDS / seconds), fewest)

@@ -43,8 +43,8 @@ def require(n_bytes: int, device: torch.device, what: str) -> None:
 
 
 @contextmanager
-def at_most(n_bytes: int) -> Iterator[None]:
-    """Have ``require`` refuse anything larger, however much is free."""
+def at_most(n_bytes: int | None) -> Iterator[None]:
+    """Have ``require`` refuse anything larger, however much is free. None lifts that."""
     token = _CEILING.set(n_bytes)
     try:
         yield

@@ -75,13 +75,13 @@ def price_list(
     With the columns' ``names``, each may give columns by name, and a dict or a Series of prices
     is matched by them. It may leave out the free columns.
     """
-    is_free = column_mask("free", () if free is None else free, n_features, names)
+    is_free = column_mask("free", free, n_features, names)
     pairs = panel_pairs(panels)
     members = is_free.new_zeros(len(pairs), n_features)
     fees = is_free.new_zeros(len(pairs), dtype=torch.float64)
     for panel, (columns, fee) in enumerate(pairs):
         members[panel] = column_mask("panels", columns, n_features, names) & ~is_free
-        fees[panel] = _FEE.check("panels", fee.tolist() if hasattr(fee, "tolist") else fee)
+        fees[panel] = _fee(fee)
     prices = _in_column_order(prices, names, is_free)
     prices = _checked_prices(prices, n_features, names).cpu().masked_fill(is_free, 0)
     return PriceList(prices, fees, members, is_free)
@@ -90,6 +90,40 @@ def price_list(
 def within(bill: Tensor, budget: Tensor | float) -> Tensor:
     """Whether each bill fits its budget. Report one that does as the lesser of the two."""
     return bill <= budget * (1 + _ROUNDING)
+
+
+def has_names(prices: Any, panels: Any, free: Any) -> bool:
+    """Return whether any of these terms gives a column by its name."""
+    named = [*(prices.keys() if hasattr(prices, "keys") else ()), *column_list("free", free)]
+    named += [name for columns, _ in panel_pairs(panels) for name in column_list("panels", columns)]
+    return any(isinstance(column, str) for column in named)
+
+
+def stated_terms(n_features: int, prices: Any, panels: Any, free: Any) -> dict[str, Any]:
+    """Return the terms as plain values, for a state's header. Names stay names."""
+    if not has_names(prices, panels, free):
+        listed = price_list(n_features, prices, panels, free)
+        members = (row.nonzero().flatten().tolist() for row in listed.members)
+        return {
+            "prices": None if prices is None else listed.prices.tolist(),
+            "panels": list(zip(members, listed.fees.tolist(), strict=True)),
+            "free": listed.is_free.nonzero().flatten().tolist(),
+        }
+    if has_names(prices, None, None):
+        names = list(prices.keys())
+        amounts = price_list(len(names), prices, names=names).prices
+        prices = dict(zip(names, amounts.tolist(), strict=True))
+    elif prices is not None:
+        prices = price_list(n_features, prices).prices.tolist()
+    pairs = [(column_list("panels", columns), _fee(fee)) for columns, fee in panel_pairs(panels)]
+    columns = list(dict.fromkeys(column_list("free", free)))
+    if len({type(column) for column in columns}) > 1:
+        raise SettingError("free", free, "give all its columns by name, or all by number.")
+    return {"prices": prices, "panels": pairs, "free": columns}
+
+
+def _fee(fee: Any) -> float:
+    return _FEE.check("panels", fee.tolist() if hasattr(fee, "tolist") else fee)
 
 
 def panel_pairs(panels: Any) -> list[tuple[Any, Any]]:
@@ -175,6 +209,8 @@ def column_mask(
 
 def column_list(name: str, columns: Any) -> list[Any]:
     """Return the columns in a list, in one name, or that are true in a dict or a Series."""
+    if columns is None:
+        return []
     try:
         if hasattr(columns, "keys") and not hasattr(columns, "columns"):
             flags = dict(columns.items())

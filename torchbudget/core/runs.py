@@ -79,7 +79,7 @@ class Runs(WholeModule):
 
     def predict(self, x: Any) -> Any:
         """Return classes as they were given, or else values, [rows, runs]. Text comes in NumPy."""
-        if self._coding is None:
+        if self._coding is None or self.classes is None:
             return self(x)
         return self._coding.decode(self._decide(x))
 
@@ -126,7 +126,7 @@ class Runs(WholeModule):
 
     def __setattr__(self, name: str, value: Any) -> None:
         old = self.__dict__.get("_buffers", {}).get(name)
-        if old is None or value is old or name in self._resizable:
+        if old is None or value is old or name in self._declared("_resizable"):
             super().__setattr__(name, value)
         elif name in (domains := self._run_domains()):
             self.set_budget(**{name: domains[name].as_given(value)})
@@ -208,10 +208,6 @@ class Runs(WholeModule):
     def _reserved_names(cls) -> set[str]:
         """Return the names of the methods and the state, which no parameter can share."""
         return {*dir(cls), *(name for base in cls.__mro__ for name in get_annotations(base))}
-
-    @classmethod
-    def _declared(cls, kind: str) -> set[str]:
-        return {name for base in cls.__mro__ for name in vars(base).get(kind, ())}
 
     def _add_state(self, name: str, *shape: int, dtype: torch.dtype = torch.float64) -> None:
         """Register a buffer of zeros, [runs, *shape]."""

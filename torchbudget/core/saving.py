@@ -45,6 +45,7 @@ class Saved(NamedTuple):
     dtype: torch.dtype | None
     backend: str
     device: torch.device | None  # as the caller gave it
+    is_wrapped: bool = False  # in a OneVsRest
 
     def own(self, name: str) -> Any:
         """Return the user's class or function that the state calls by this name."""
@@ -139,7 +140,10 @@ def _check_same(saved: Identity, own: Identity) -> None:
             f"and this learner {own.n_features}."
         )
     for name, value in json.loads(json.dumps(own.options)).items():
-        if value is not None and (theirs := saved.options.get(name, value)) != value:
+        theirs = saved.options.get(name, value)
+        if isinstance(value, dict) and saved.format < 3:  # it kept a Series' values alone
+            value = list(value.values())
+        if value is not None and theirs != value:
             raise StateError(
                 f"the state has {name} = {theirs!r:.80}, and this learner {value!r:.80}. "
                 "Build it with the state's options."

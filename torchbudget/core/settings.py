@@ -13,20 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchbudget.core.errors import UsageError
+from torchbudget.core.errors import SettingError as SettingError
 
 PerRun: TypeAlias = float | Sequence[float | None] | np.ndarray | Tensor | None
 
 MAX_RUNS = 10_000_000
 NO_CAP = 2**63 - 1
-
-
-class SettingError(UsageError):
-    """A parameter value that a learner refuses. The parts let a spec name its own place."""
-
-    def __init__(self, name: str, value: object, reason: str) -> None:
-        super().__init__(f"{name} = {value!r}: {reason}")
-        self.name, self.value, self.reason = name, value, reason
 
 
 @dataclass(frozen=True)

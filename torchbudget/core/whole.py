@@ -18,19 +18,22 @@ class WholeModule(nn.Module):
     So whatever reads the state holds ``_lock``, and whatever changes it is also ``Uninterrupted``.
     """
 
-    # Buffers whose shape follows the data, and so is taken from a loaded state.
+    # Buffers whose shape follows the data, and so is taken from a loaded state. A class adds to
+    # those that its bases name.
     _resizable: ClassVar[tuple[str, ...]] = ()
 
     _like: Tensor  # has no elements: the device, and the type of predictions
     _lock: Any  # a lock that its holder may take again
     _prepared: dict[Any, Any]  # views of the buffers and the like; read it through `_views`
     _is_strict = True
+    _is_placed: bool  # its device was chosen, by the caller or by its rows
 
     def __init__(self, dtype: torch.dtype, device: devices.Device) -> None:
         super().__init__()
         self.__dict__.update(_transient())
         like = torch.empty(0, dtype=dtype, device=devices.device_for(device))
         self.register_buffer("_like", like, persistent=False)
+        self._is_placed = device is not None
 
     @property
     def device(self) -> torch.device:
@@ -44,7 +47,11 @@ class WholeModule(nn.Module):
         for place in (*given, *named.values()):
             if isinstance(place, str | torch.device):
                 devices.refuse_unusable(place)
+                self._is_placed = True
         return super().to(*given, **named)
+
+    def cpu(self) -> Self:
+        return self.to("cpu")
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
@@ -71,6 +78,9 @@ class WholeModule(nn.Module):
         """Return a state of this or an earlier version of the learner, in today's keys."""
         return state
 
+    def _check_identity(self, identity: saving.Identity) -> None:
+        """Raise StateError for a header that names this learner, but that it cannot take."""
+
     def _check_state(self, state: dict[str, Tensor]) -> None:
         """Raise StateError for what shapes do not show: the resizable parts, and any index."""
 
@@ -85,13 +95,17 @@ class WholeModule(nn.Module):
 
     # What a subclass uses.
 
+    @classmethod
+    def _declared(cls, kind: str) -> set[str]:
+        return {name for base in cls.__mro__ for name in vars(base).get(kind, ())}
+
     def _own_mode(self) -> torch.inference_mode:
         """A tensor made under a caller's inference mode could not be updated after it ends."""
         return torch.inference_mode(self._like.is_inference())
 
     def _views(self) -> dict[Any, Any]:
         """Return ``_prepared``, emptied if a buffer has moved, as it does when it is shared."""
-        addresses = [buffer.data_ptr() for buffer in self._buffers.values() if buffer is not None]
+        addresses = [*map(Tensor.data_ptr, self._buffers.values())]  # type: ignore[arg-type]
         if self._prepared.get("addresses") != addresses:
             self._prepared.clear()
             self._prepared["addresses"] = addresses
@@ -107,6 +121,7 @@ class WholeModule(nn.Module):
             for name, buffer in self.named_buffers(recurse=False, remove_duplicate=False):
                 keeps_type = fn(buffer.new_empty(0)).dtype == buffer.dtype
                 moved[name] = fn(buffer) if keeps_type else buffer.to(like.device)
+            self._is_placed |= like.device != self.device
             self._buffers.update(moved, _like=like)  # only now, lest a full device take half
             self._prepared.clear()
             self._moved()
@@ -157,10 +172,11 @@ class WholeModule(nn.Module):
 
     def _take(self, state: dict[str, Tensor], identity: saving.Identity) -> None:
         buffers: dict[str, Any] = {n: b for n, b in self._buffers.items() if n in state}
-        resized = buffers.keys() & self._resizable
+        resized = buffers.keys() & self._declared("_resizable")
         shapes = {n: [None] * b.dim() if n in resized else b.shape for n, b in buffers.items()}
         saving.check_shapes(state, shapes)
         state |= {name: state[name].to(buffer.dtype) for name, buffer in buffers.items()}
+        self._check_identity(identity)
         self._check_state(state)
         buffers |= {name: buffers[name].new_empty(state[name].shape) for name in resized}
         with Uninterrupted():

@@ -1,6 +1,7 @@
 """What every learner that pays for labels shares: the budget, the online scores, teaching."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Unpack
 
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from torchbudget.core import calibration
 from torchbudget.core.classes import SIGNS, Coding
-from torchbudget.core.errors import warn
+from torchbudget.core.errors import UsageError, warn
 from torchbudget.core.learner import Learner, LearnerOptions
 from torchbudget.core.saving import check_range
 from torchbudget.core.settings import CAP, COUNT, Domain, PerRun
@@ -22,6 +23,8 @@ RATE = Domain("must be a share from 0 to 1, or None.", lambda v: 0 <= v <= 1, ab
 # Among several classes, least squares errs more often on the rows that a margin rule asks for than
 # their margins say. On other rows the best slope is about this much steeper.
 _AWAY_FROM_BORDERS = 1.2
+
+_RULE_SECONDS = 1e-4  # of a user's rule that is called for each run
 
 # The engine's value for a setting that a sampler does not have.
 _NEUTRAL = {"rate": -1.0, "reg": 1.0, "patience": 1, "eigenvalue": 0.0, "C": 0.0, "gamma": 0.0}
@@ -49,12 +52,14 @@ class LabelTrace(NamedTuple):
 
 
 class Sampler(Learner):
-    """An online classifier that predicts each row, then may ask for its label (±1).
+    """An online classifier that predicts each row, then may ask for its label.
 
     Args:
         warmup: The first labels, which are asked for whatever the rule says.
         max_labels: A hard cap on the labels asked for. Predictions go on after it.
     """
+
+    takes_classes = True
 
     _family = "labels"
     _domains = {"warmup": COUNT, "max_labels": CAP}
@@ -66,6 +71,7 @@ class Sampler(Learner):
     _has_warned = False
 
     asks: ClassVar[Callable[..., Any]]  # the query rule, written as for RuleSampler
+    _coding: Coding
     rate: Tensor  # where the sampler has one
     warmup: Tensor
     max_labels: Tensor
@@ -101,7 +107,7 @@ class Sampler(Learner):
         self._add_state("calibration", 3)
         self.calibration.copy_(self._first_calibration())
         self._rule = self._make_rule()
-        self._is_steered = "rate" in self._declared("_for_engine")
+        self.is_steered = "rate" in self._declared("_for_engine")  # as opposed to a plain coin
         self._options["mistakes_only"] = bool(self._variant.mistakes_only)
         self._add_heads(1)
 
@@ -139,7 +145,7 @@ class Sampler(Learner):
         self._checked_call(partial(self._advance, mode=engine.TEACH), x, y, order, stream, False)
 
     def predict_proba(self, x: Any) -> Tensor:
-        """Return probabilities, [rows, runs, classes]. Of two classes, −1 is the first."""
+        """Return probabilities, [rows, runs, classes], in the order of ``classes``."""
         with self._reading():
             margins = self(x)
             margins = calibration.by_class(margins[..., None] if self._n_heads == 1 else margins)
@@ -151,6 +157,17 @@ class Sampler(Learner):
             ):
                 slope = slope * _AWAY_FROM_BORDERS
             return calibration.probabilities(margins, slope, self.class_counts.sum(1))
+
+    @property
+    def runs_users_code(self) -> bool:
+        # The dual form's room follows the cuts, and its rounding follows its room.
+        return bool(self._rule.obstacle) and self._form != "dual"
+
+    def _decide(self, x: Any) -> Tensor:
+        return self(x).argmax(-1) if self._n_heads > 1 else self(x) > 0
+
+    def _has_learnt(self) -> bool:
+        return super()._has_learnt() or bool(self.class_counts.any())
 
     def _earlier_coding(self, state: dict[str, Tensor]) -> Coding:
         return Coding.numbered(self._n_heads) if self._n_heads > 1 else SIGNS
@@ -171,7 +188,6 @@ class Sampler(Learner):
         return rule_of(type(self).asks)
 
     def _add_heads(self, n_heads: int) -> None:
-        """Make the state that depends on the number of classes."""
         n_classes = self._options["n_classes"] = max(n_heads, 2)
         self._coding = Coding.numbered(n_heads) if n_heads > 1 else SIGNS
         self._add_state("confusion", n_classes, n_classes, dtype=torch.int64)
@@ -192,22 +208,33 @@ class Sampler(Learner):
         margins = x @ self.weights.flatten(0, 1).to(x.dtype).T
         return margins.unflatten(-1, self.weights.shape[:2]).squeeze(-1)
 
-    def _check_block(self, block: Block) -> None:
-        y = block.y
-        known = y.abs() == 1 if self._n_heads == 1 else y == y.round().clamp(0, self._n_heads - 1)
-        if not known.all():
-            raise self._label_error(y[~known].unique().tolist())
+    def _coded(self, y: Any) -> tuple[Any, Coding | None]:
+        with self._naming_the_way_out():
+            places, coding = self._class_numbers(y)
+        return places if self._n_heads > 1 else 2 * places.double() - 1, coding
 
-    def _label_error(self, strangers: list[Any]) -> ValueError:
-        shown = ", ".join(f"{label:.6g}" for label in strangers[:5]) + ", ..." * (
-            len(strangers) > 5
-        )
-        if self._n_heads > 1:
-            return ValueError(f"labels must be 0 to {self._n_heads - 1}, but y holds {shown}.")
-        return ValueError(
-            f"{type(self).__name__} takes labels -1 and +1, but y holds {shown}. For other codings "
-            "or more classes, use OneVsRest or torchbudget.sklearn.SelectiveSamplingClassifier."
-        )
+    @contextmanager
+    def _naming_the_way_out(self) -> Iterator[None]:
+        try:
+            yield
+        except UsageError as error:
+            if self._n_heads > 1:
+                raise
+            raise UsageError(
+                f"{type(self).__name__} has two classes: {error} For other codings or more "
+                "classes, use OneVsRest or torchbudget.sklearn.SelectiveSamplingClassifier."
+            ) from None
+
+    def _is_plain(self, block: Block) -> bool:
+        def call() -> tuple[Any, ...]:
+            record = self._record(self.seed.new_full((self.n_runs, 2), -1), 0)
+            return block, *self._engine_arguments(record, engine.LEARN)
+
+        return engine.ENGINES[self._form].is_plain(self._backend, self.device, call)
+
+    def _step_cost(self, block: Block) -> tuple[float, int]:
+        seconds, fewest = super()._step_cost(block)
+        return seconds + self.n_runs * _RULE_SECONDS * bool(self._rule.obstacle), fewest
 
     def _advance(
         self, block: Block, fault: Tensor, trace: bool, mode: int = engine.LEARN
@@ -292,7 +319,7 @@ class Sampler(Learner):
 
     def _warn_if_held_back(self) -> None:
         """Steering gives way only to a rule that it cannot turn down, as at a margin of 0."""
-        if self._has_warned or not self._is_steered or "level" not in self._rule.arguments:
+        if self._has_warned or not self.is_steered or "level" not in self._rule.arguments:
             return
         ahead = self.labels_queried - self.rate * self.examples_seen - self.warmup
         if ((self.rate >= 0) & ((ahead - engine.MOST_AHEAD + 0.5).abs() < 1)).any():

@@ -1,13 +1,14 @@
-"""Several classes from any sampler, or from AdaptiveMoments."""
+"""Several classes from any sampler, from AdaptiveMoments, or from a user's attribute learner."""
 
 import copy
 from collections.abc import Mapping, Sequence
-from numbers import Integral
 from typing import Any, Self
 
+import numpy as np
 from torch import Tensor, nn
 
-from torchbudget.core.classes import MAX_CLASSES
+from torchbudget.core.classes import Coding, Label, check_count, distinct
+from torchbudget.core.description import describe
 from torchbudget.core.learner import Learner
 from torchbudget.core.saving import check_keys
 from torchbudget.core.settings import SettingError
@@ -18,6 +19,8 @@ _SHARED = frozenset(
     | {"n_features", "n_runs", "device", "dtype", "seed", "weight", "bias"}
     | {"examples_seen", "labels_queried", "examples_stored"}
     | {"attributes_read", "cost", "prices", "learn_by_fetching"}
+    | {"coefficients", "footprint", "step_seconds", "runs_users_code", "is_steered"}
+    | {"price_list", "gaussian"}
     | {"request", "tell_values", "tell_outcome"}
     | {"online_mistakes", "online_precision", "online_recall", "online_f1"}
 )
@@ -26,31 +29,26 @@ _SHARED = frozenset(
 class OneVsRest(nn.Module):
     """One weight vector a class over one shared matrix; a query buys the whole label, once.
 
-    The sampler's rule sees half the gap between the two highest margins. Labels are the numbers
-    0 to ``n_classes − 1``. The module has the sampler's methods and counters; ``weight`` is
-    [runs, classes, features]. Around AdaptiveMoments, one set of reads serves all the classes.
+    The sampler's rule sees half the gap between the two highest margins. The module has the
+    sampler's methods and counters; ``weight`` is [runs, classes, features]. Around an attribute
+    learner, one set of reads serves all the classes.
 
     Args:
-        sampler: A sampler or an AdaptiveMoments that has learnt nothing yet. It is copied.
+        sampler: A learner that has learnt nothing yet. It is copied.
+        n_classes: The labels are the numbers below this. Or the classes themselves, such as names.
     """
 
     sampler: Any
 
-    def __init__(self, sampler: Learner, n_classes: int) -> None:
+    def __init__(self, sampler: Learner, n_classes: int | Sequence[Label]) -> None:
         super().__init__()
-        if not (isinstance(sampler, Learner) and hasattr(sampler, "_add_heads")):
+        if not (isinstance(sampler, Learner) and sampler.takes_classes):
             raise TypeError(
-                f"OneVsRest wraps a sampler such as SS(d), or AdaptiveMoments, not {sampler!r}."
+                "OneVsRest wraps a sampler such as SS(d), AdaptiveMoments or your own "
+                f"AttributeLearner, not {sampler!r}."
             )
-        if not isinstance(n_classes, Integral) or not 2 <= n_classes <= MAX_CLASSES:
-            reason = f"must be a whole number from 2 to {MAX_CLASSES:,}."
-            raise SettingError("n_classes", n_classes, reason)
-        counts = ("examples_seen", "class_counts", "extra_targets")  # the last two count teaching
-        if any(getattr(sampler, name).any() for name in counts if hasattr(sampler, name)):
-            raise ValueError("OneVsRest needs a learner that has learnt nothing yet.")
-        self.n_classes = int(n_classes)
-        self.sampler = copy.deepcopy(sampler)
-        self.sampler._add_heads(self.n_classes)
+        self.sampler = sampler.with_classes(_coding(n_classes))
+        self.n_classes = len(self.sampler.classes)
 
     @classmethod
     def around(cls, sampler: Learner) -> Self:
@@ -87,4 +85,24 @@ class OneVsRest(nn.Module):
 
     def _is_inner(self, name: str) -> bool:
         sampler: Any = self.__dict__.get("_modules", {}).get("sampler")
-        return sampler is not None and (name in _SHARED or name in sampler._all_domains())
+        if sampler is None or name in _SHARED:
+            return sampler is not None
+        parameter = None if name.startswith("_") else describe(type(sampler)).parameters.get(name)
+        return parameter is not None and parameter.per_run
+
+    def to(self, *given: Any, **named: Any) -> Self:
+        self.sampler.to(*given, **named)
+        return self
+
+    def cpu(self) -> Self:
+        return self.to("cpu")
+
+
+def _coding(n_classes: Any) -> Coding:
+    if isinstance(n_classes, str) or not np.ndim(n_classes):
+        return Coding.numbered(check_count(n_classes))
+    listed = distinct(list(n_classes))
+    if len(listed) != len(n_classes) or len({isinstance(label, str) for label in listed}) > 1:
+        raise SettingError("n_classes", n_classes, "must list each class once, all of one kind.")
+    check_count(len(listed))
+    return Coding(tuple(listed))

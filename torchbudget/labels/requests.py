@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchbudget.core import inputs, saving
+from torchbudget.core.classes import Label
 from torchbudget.core.guard import Uninterrupted
 from torchbudget.core.learner import PaidValueError
 from torchbudget.core.settings import PerRun
@@ -18,7 +19,7 @@ _CHECKS_OF_THE_RATE = 64  # rows apart
 
 
 class Request(NamedTuple):
-    prediction: int  # ±1, or a class number under OneVsRest
+    prediction: Label  # one of ``classes``
     margin: float  # with several classes, that of the predicted one
     wants_label: bool
     ticket: int  # the row's number in the stream, from 0; `tell` takes it
@@ -51,6 +52,7 @@ class RequestingSampler(Sampler):
 
     def ask(self, x: Any) -> Request:
         """Predict one unlabelled row, and say whether its label is wanted."""
+        self._follow(x)
         with self._lock, Uninterrupted():
             x = inputs.in_order(x, self.feature_names)
             row = _checked_row(x, self.n_features)
@@ -69,17 +71,15 @@ class RequestingSampler(Sampler):
         if ticket % _CHECKS_OF_THE_RATE == _CHECKS_OF_THE_RATE - 1:
             self._warn_if_held_back()
         margin = max(margins)
-        prediction = margins.index(margin) if len(margins) > 1 else 1 if margin > 0 else -1
-        return Request(prediction, margin, wants_label, ticket)
+        place = margins.index(margin) if len(margins) > 1 else margin > 0
+        return Request(self._coding.classes[place], margin, wants_label, ticket)
 
-    def tell(self, ticket: int, y: float) -> None:
+    def tell(self, ticket: int, y: Any) -> None:
         """Take the label of a request, at any time and in any order."""
         with self._lock, Uninterrupted():
-            row, label, n_heads = self._waiting_row(ticket), float(y), self._n_heads
-            if label not in (range(n_heads) if n_heads > 1 else (-1, 1)):
-                raise self._label_error([label])
+            row, (place, coding) = self._waiting_row(ticket), self._class_number(y)
             stepper = self._stepper(row, engine.TELL)
-            stepper.y[0] = label
+            stepper.y[0] = place if len(stepper.margins) > 1 else 2 * place - 1
             stepper.tell()
             if stepper.diverged[0]:
                 raise ValueError(
@@ -87,6 +87,7 @@ class RequestingSampler(Sampler):
                     "stays pending. Keep the label, and teach it to a new learner on scaled rows."
                 )
             del self._waiting[ticket]
+            self.__dict__["_coding"] = coding
 
     def forget(self, ticket: int) -> None:
         """Drop a request that will never be answered. It still counts against the cap."""
@@ -100,7 +101,7 @@ class RequestingSampler(Sampler):
         The answers on their way will tell rows apart. Steering could not slow such requests, and
         would then pay for them with a long stretch of none.
         """
-        if not (self._waiting and self._is_steered) or any(margins):
+        if not (self._waiting and self.is_steered) or any(margins):
             return False
         rate, n_asked = float(self.rate), int(self.labels_queried)
         return rate >= 0 and n_asked > max(int(self.warmup), rate * int(self.examples_seen))

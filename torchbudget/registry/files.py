@@ -49,7 +49,8 @@ def load(
         using: Your own classes and networks that the file names. Nothing is ever imported.
         device: Where it is to live. Default: with ``x``, or else torch's default.
     """
-    where, given = device_for(device, x), [using] if callable(using) else list(using)
+    device = None if device is None else device_for(device)
+    given = [using] if callable(using) else list(using)
     header, state = _read(Path(path).expanduser())
     is_wrapped = all(name.startswith(_WRAPPED) for name in state)
     inner = {name.removeprefix(_WRAPPED): part for name, part in state.items()}
@@ -61,7 +62,7 @@ def load(
     try:
         identity = saving.read_identity(inner)
         dtype, backend = _DTYPES.get(header.get("dtype", "")), header.get("backend", "auto")
-        saved = Saved(identity, inner, x, given, dtype, backend, where if device else None)
+        saved = Saved(identity, inner, x, given, dtype, backend, device, is_wrapped)
         thing: Any = _class_of(saved, header.get("is_own")).rebuilt(saved)
     except (KeyError, IndexError, TypeError, UsageError, MemoryError) as error:
         cause = f"it lacks {error}." if isinstance(error, KeyError) else str(error)

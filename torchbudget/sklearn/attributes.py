@@ -129,7 +129,7 @@ class AttributeBudgetClassifier(Classifier, _Buyer):
         is_new = not self.__sklearn_is_fitted__()
         X, y = self._training_rows(X, y, is_new)
         classes, codes = self._coded(y, given_classes, is_new)
-        if not hasattr(self._learner_class(), "_add_heads"):
+        if not self._learner_class().takes_classes:
             raise ValueError(
                 f"learner = {self.learner!r} predicts one number. Use 'adaptive-moments', "
                 "or AttributeBudgetRegressor on targets of ±1."

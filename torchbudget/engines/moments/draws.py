@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from torchbudget.core import philox
-from torchbudget.engines.moments.parts import Settings, Terms
+from torchbudget.engines.moments.parts import Purchases, Settings
 
 # A price and its fees that pass the budget by less than this share are the budget itself.
 ROUNDING = 2.0**-44
@@ -37,7 +37,7 @@ def by_lot(settings: Settings, lots: Tensor, step: Tensor, most: int) -> tuple[T
 
 
 def with_panels(
-    settings: Settings, terms: Terms, lots: Tensor, step: Tensor, most: int
+    settings: Settings, terms: Purchases, lots: Tensor, step: Tensor, most: int
 ) -> tuple[Tensor, Tensor]:
     """Draw as ``by_lot`` does, where a column's price falls once its panel's fee is paid."""
     words, budget = philox.words(settings.seed[:, None], step, most), settings.budget[:, None]

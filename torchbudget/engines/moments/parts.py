@@ -62,7 +62,7 @@ class ClassSums(NamedTuple):
     class_pair_sums: Tensor  # [runs, pairs, classes, 3]: reads, and x of the higher and lower slot
 
 
-class Terms(NamedTuple):
+class Purchases(NamedTuple):
     """Terms of purchase that only the plain torch form knows, and that all runs share."""
 
     free: Tensor  # int64: columns that every example gives. They are sorted at an infinite price

@@ -1,5 +1,5 @@
 """The adaptive engine in plain torch. Within a phase no draw depends on the data, so every step of
-a chunk is drawn and summed at once. This form alone takes ``Terms`` and several classes."""
+a chunk is drawn and summed at once. Only this takes ``Purchases`` and several classes."""
 
 from typing import NamedTuple
 
@@ -11,10 +11,10 @@ from torchbudget.engines.moments import adding, draws, planning
 from torchbudget.engines.moments.parts import (
     LARGEST_VALUE,
     ClassSums,
+    Purchases,
     Record,
     Settings,
     State,
-    Terms,
     Variant,
     count_slots,
 )
@@ -29,7 +29,7 @@ class _Call(NamedTuple):
     state: State
     record: Record
     variant: Variant
-    terms: Terms | None
+    terms: Purchases | None
     class_sums: ClassSums | None
 
 
@@ -39,7 +39,7 @@ def advance(
     state: State,
     record: Record,
     variant: Variant,
-    terms: Terms | None = None,
+    terms: Purchases | None = None,
     class_sums: ClassSums | None = None,
 ) -> None:
     """Runs go in groups of like k, since a draw's operations grow with the group's largest."""

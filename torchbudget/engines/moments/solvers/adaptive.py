@@ -9,7 +9,7 @@ from torchbudget.engines.moments.solvers.columns import Columns, Sums, regress, 
 from torchbudget.engines.moments.solvers.covariance import Gaussian, Table
 
 # One strong column widens its own prior. It must not leave all the weak ones unshrunk too.
-_MOST_EXCESS = 100.0
+MOST_EXCESS = 100.0
 
 
 def solve(*buffers: Tensor) -> Tensor:
@@ -46,7 +46,7 @@ def _gaussian(*buffers: Tensor) -> Gaussian:
 def _fit(sums: Sums) -> tuple[Tensor, Columns, Tensor, Tensor]:
     """Return the column in each slot, its regression and mean, and Ψ."""
     table = Table.of(sums)
-    own = Columns(*map(table.own, regress(sums, _MOST_EXCESS)))
+    own = Columns(*map(table.own, regress(sums, MOST_EXCESS)))
     residuals = _residual_sums(sums.pair_sums, table, own)
     signal = own.signal[..., None]
     noise = covariance.estimate(sums, table, own.unit, signal, own.significance, residuals)
