@@ -67,7 +67,8 @@ def test_a_quantity_that_starts_like_a_pair_is_learnt_as_it_is():
     pieces.learn(x[:100], y[:100])
     assert pieces.classes == [0, 1]
     pieces.learn(x[100:], y[100:])
-    assert pieces.classes is None and torch.equal(pieces.predict(x), pieces(x))
+    assert pieces.classes is None
+    assert torch.equal(pieces.predict(x), pieces(x))
     torch.testing.assert_close(pieces.state_dict(), whole.state_dict())
     with pytest.raises(ValueError, match="a quantity"):
         pieces.predict_proba(x)
@@ -77,7 +78,8 @@ def test_a_sampler_keeps_to_the_first_coding_that_it_meets():
     (x, y), sampler = blobs(40), tb.SS(6)
     sampler.teach(x[y][:3], [1, 1, 1])
     sampler.tell(sampler.ask(x[0]).ticket, 0)
-    assert sampler.classes == [0, 1] and sampler.ask(x[1]).prediction in (0, 1)
+    assert sampler.classes == [0, 1]
+    assert sampler.ask(x[1]).prediction in (0, 1)
     with pytest.raises(ValueError, match=r"0, 1 \(as before\), but y holds -1"):
         sampler.learn(x, 2 * y.long() - 1)
     with pytest.raises(ValueError, match=r"holds -1, 0, 1\. .*OneVsRest"):

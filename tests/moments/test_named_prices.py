@@ -22,7 +22,8 @@ def test_terms_are_matched_to_the_first_frame_by_name(prices, tmp_path):
         tb.save(named, tmp_path / "state")
         named = tb.load(tmp_path / "state")
         named.learn(FRAME[rows].iloc[:, :: -1 if rows.start else 1], Y[rows])
-    assert named.cost == numbered.cost == 300 * 10 and named.weight[0, 1] == 0
+    assert named.cost == numbered.cost == 300 * 10
+    assert named.weight[0, 1] == 0
     torch.testing.assert_close(named.weight, numbered.weight)
     twin = tb.AdaptiveMoments(4, prices=prices, **NAMED)
     twin.load_state_dict(named.state_dict())
@@ -34,14 +35,16 @@ def test_rows_with_no_names_are_in_the_order_of_the_prices_from_then_on():
     row = FRAME[list(PRICES)].to_numpy()[0]
     learner.tell(row[learner.ask()], 0.5)
     learner.learn(FRAME, Y)
-    assert learner.feature_names == list(PRICES) and learner.cost == 301 * 8
+    assert learner.feature_names == list(PRICES)
+    assert learner.cost == 301 * 8
 
 
 def test_names_that_match_no_column_are_refused_before_any_change():
     learner = tb.AdaptiveMoments(4, prices=PRICES, **NAMED)
     with pytest.raises(ValueError, match=r"no price for \['mri'\] and has no column for \['scan'"):
         learner.learn(FRAME.rename(columns={"scan": "mri"}), Y)
-    assert learner.feature_names is None and learner.examples_seen == 0
+    assert learner.feature_names is None
+    assert learner.examples_seen == 0
     unnamed = tb.AdaptiveMoments(4, free=["chol"])
     for call in (unnamed.ask, lambda: unnamed.learn(X, Y)):
         with pytest.raises(ValueError, match="Start with a DataFrame"):

@@ -49,6 +49,7 @@ class AdaptiveMoments(overlap.OverlappingLearner, version=2):
     scales_itself = takes_classes = True
 
     _keeps_moments = True
+    _class_slope = 1.0  # its margins are log-probabilities
     _solver = "adaptive:solve"
     _solver_reads: tuple[str, ...] = Sums._fields[1:]
 
@@ -139,9 +140,6 @@ class AdaptiveMoments(overlap.OverlappingLearner, version=2):
 
     def _n_examples(self) -> Tensor:
         return self.examples_seen + self.extra_targets
-
-    def _class_logits(self, outputs: Tensor) -> Tensor:
-        return outputs
 
     def _margins_by_class(self) -> Margins:
         """The weights are least squares under the fitted law, so they say how well they fit."""

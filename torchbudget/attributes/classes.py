@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from torchbudget.attributes import pairs
-from torchbudget.core import calibration, classes, saving
+from torchbudget.core import classes, saving
+from torchbudget.core.calibration import Confidence
 from torchbudget.core.classes import Coding, Label
 from torchbudget.core.learner import Learner, LearnerOptions
 from torchbudget.core.settings import PerRun
@@ -25,6 +26,7 @@ class ClassifyingLearner(Learner):
 
     _resizable: tuple[str, ...] = ("class_reads",)  # type: ignore[misc]
     _keeps_moments = False
+    _class_slope = pairs.USUAL_SLOPE
 
     class_reads: Tensor  # [runs, features or 0, 2, 2]: see `pairs.note_reads`
 
@@ -43,19 +45,21 @@ class ClassifyingLearner(Learner):
 
     def predict_proba(self, x: Any) -> Tensor:
         """Return probabilities, [rows, runs, classes], in the order of ``classes``."""
+        with self._reading():
+            return self.confidence()(
+                self(x) if self._n_classes else self._pair_margins(x)[..., None]
+            )
+
+    def confidence(self) -> Confidence:
         if self.classes is None:
             raise self._no_classes()
         with self._reading():
-            if self._n_classes:
-                logits = self._class_logits(self(x))
-            else:
-                margins, known = self._pair_margins(x), self._margins_by_class()
-                logits = pairs.USUAL_SLOPE * margins
-                if known is not None and known.variance is not None:
-                    fitted = known.logits(margins + self._middle()).to(margins.dtype)
-                    logits = pairs.on_the_side_of(margins, fitted)
-                logits = calibration.by_class(logits[..., None])
-            return calibration.hedged(logits.softmax(-1), self._n_examples())
+            known = None if self._n_classes else self._margins_by_class()
+            offset = torch.zeros_like(self.seed, dtype=torch.float64)
+            slope = offset + (self._class_slope if self._n_classes else pairs.USUAL_SLOPE)
+            if known is not None and known.variance is not None:
+                slope, offset = known.log_odds()
+            return Confidence(slope, offset + slope * self._middle(), self._n_examples())
 
     # What a subclass provides.
 
@@ -63,9 +67,6 @@ class ClassifyingLearner(Learner):
         if not self.class_reads.shape[1]:
             return None
         return pairs.from_reads(self.class_reads, *self._linear())
-
-    def _class_logits(self, outputs: Tensor) -> Tensor:
-        return outputs * pairs.USUAL_SLOPE
 
     def _n_examples(self) -> Tensor:
         return self.examples_seen

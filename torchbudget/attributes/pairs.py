@@ -13,9 +13,7 @@ from torchbudget.engines.moments.formulas import ratio
 
 # Logits for each unit of margin, where a learner keeps no moments to fit them to.
 USUAL_SLOPE = 4.0
-# Between the best threshold and a margin of 0, which decides, a probability stays near a half.
-_LEAST_SLOPE = 0.1
-_LEAST_VARIANCE = 1e-4
+_LEAST_VARIANCE, _LEAST_SLOPE = 1e-4, 0.01
 
 
 class Margins(NamedTuple):
@@ -42,18 +40,12 @@ class Margins(NamedTuple):
         fitted = ratio(low + self.share * (high - low), self.share).clamp(0, 1)
         return low + high + fitted * (1 - 2 * self.share) * (1 - high + low).clamp(0, 1) - 1
 
-    def logits(self, margins: Tensor) -> Tensor:
-        """Return the log-odds [..., runs] under a normal law in each class."""
+    def log_odds(self) -> tuple[Tensor, Tensor]:
+        """Return their slope and offset in the margin, under a normal law in each class."""
         assert self.variance is not None
-        slope = (self.high - self.low).clamp_min(0) / self.variance.clamp_min(_LEAST_VARIANCE)
-        prior = self.share.logit(1e-9)
-        return slope * (margins - (self.low + self.high) / 2) + prior
-
-
-def on_the_side_of(margins: Tensor, logits: Tensor) -> Tensor:
-    """Return logits that are above 0 just where the margins are."""
-    least = _LEAST_SLOPE * margins
-    return torch.where(margins > 0, logits.maximum(least), logits.minimum(least))
+        slope = (self.high - self.low) / self.variance.clamp_min(_LEAST_VARIANCE)
+        slope = slope.nan_to_num().clamp_min(_LEAST_SLOPE)
+        return slope, self.share.logit(1e-9) - slope * (self.low + self.high) / 2
 
 
 def n_noted(n_features: int) -> int:

@@ -13,6 +13,7 @@ from torch.nn.functional import one_hot
 # A pool's priors: the slope is log-normal, and each class's offset normal about 0.
 PRIOR_SLOPE, SLOPE_SPREAD, OFFSET_SPREAD = 7.0, 0.42, 0.3
 _STEPS = 8
+_LEAST_SLOPE = 0.1
 
 
 class Logistic(NamedTuple):
@@ -22,6 +23,24 @@ class Logistic(NamedTuple):
     shift: Tensor  # [runs, classes]
 
 
+class Confidence(NamedTuple):
+    """A stream learner's probabilities, from its margins on the scale of ±1. Each is [runs]."""
+
+    slope: Tensor
+    offset: Tensor  # of the second of two classes
+    n_labels: Tensor
+
+    def __call__(self, margins: Tensor) -> Tensor:
+        """Return [..., runs, classes] for margins [..., runs, heads]: one head for two classes."""
+        slope, offset = (part.to(margins.dtype)[:, None] for part in self[:2])
+        logits = margins * slope
+        if margins.shape[-1] == 1:
+            # The margin's sign decides, so an offset may not carry a probability past a half.
+            least, logits = margins * slope.clamp(max=_LEAST_SLOPE), logits + offset
+            logits = by_class(logits.maximum(least).where(margins > 0, logits.minimum(least)))
+        return _hedged(logits.softmax(-1), self.n_labels)
+
+
 def by_class(margins: Tensor) -> Tensor:
     """Return a sampler's margins [..., heads] on a pool's scale, with a column for each class."""
     return (torch.cat([-margins, margins], -1) if margins.shape[-1] == 1 else margins) / 2
@@ -29,10 +48,10 @@ def by_class(margins: Tensor) -> Tensor:
 
 def probabilities(margins: Tensor, slope: Tensor, n_labels: Tensor) -> Tensor:
     """Return [..., runs, classes] for margins of that shape."""
-    return hedged((margins * slope.to(margins.dtype)[:, None]).softmax(-1), n_labels)
+    return _hedged((margins * slope.to(margins.dtype)[:, None]).softmax(-1), n_labels)
 
 
-def hedged(chances: Tensor, n_labels: Tensor) -> Tensor:
+def _hedged(chances: Tensor, n_labels: Tensor) -> Tensor:
     """n labels cannot show a chance far below 1/n, so spread that much evenly over the classes."""
     doubt = (1 / (n_labels.double()[:, None] + 1)).to(chances.dtype)
     return chances * (1 - doubt) + doubt / chances.shape[-1]

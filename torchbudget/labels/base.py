@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Unpack
 import torch
 from torch import Tensor
 
-from torchbudget.core import calibration
+from torchbudget.core.calibration import Confidence
 from torchbudget.core.classes import SIGNS, Coding
 from torchbudget.core.errors import UsageError, warn
 from torchbudget.core.learner import Learner, LearnerOptions
@@ -147,16 +147,14 @@ class Sampler(Learner):
     def predict_proba(self, x: Any) -> Tensor:
         """Return probabilities, [rows, runs, classes], in the order of ``classes``."""
         with self._reading():
-            margins = self(x)
-            margins = calibration.by_class(margins[..., None] if self._n_heads == 1 else margins)
-            slope = self.calibration[:, 0]
-            if (
-                self._n_heads > 1
-                and self._form != "first_order"
-                and "margin" in self._rule.arguments
-            ):
-                slope = slope * _AWAY_FROM_BORDERS
-            return calibration.probabilities(margins, slope, self.class_counts.sum(1))
+            return self.confidence()(self(x)[..., None] if self._n_heads == 1 else self(x))
+
+    def confidence(self) -> Confidence:
+        slope = self.calibration[:, 0].clone()
+        if self._n_heads > 1:
+            is_at_borders = self._form != "first_order" and "margin" in self._rule.arguments
+            slope = slope * (_AWAY_FROM_BORDERS if is_at_borders else 1) / 2
+        return Confidence(slope, torch.zeros_like(slope), self.class_counts.sum(1))
 
     @property
     def runs_users_code(self) -> bool:

@@ -20,7 +20,7 @@ _SHARED = frozenset(
     | {"examples_seen", "labels_queried", "examples_stored"}
     | {"attributes_read", "cost", "prices", "learn_by_fetching"}
     | {"coefficients", "footprint", "step_seconds", "runs_users_code", "is_steered"}
-    | {"price_list", "gaussian"}
+    | {"confidence", "price_list", "gaussian", "bent_coefficients", "scales_itself"}
     | {"request", "tell_values", "tell_outcome"}
     | {"online_mistakes", "online_precision", "online_recall", "online_f1"}
 )
