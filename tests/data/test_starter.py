@@ -78,3 +78,55 @@ def test_the_task_can_be_given(write, tmp_path):
 def test_a_wrong_target_is_refused(write, tmp_path):
     with pytest.raises(DataError, match="no such column"):
         starter_spec(write("a,b\n1,2\n"), "c", tmp_path / "a.toml")
+
+
+PATIENTS = table(
+    "age,chol,sugar,sick", lambda i: f"{40 + i % 9},{i % 7 or ''},{'ab'[i % 2]},{i % 2}"
+)
+PRICES = "column,price,panel,fee\nage,0,,\nChol,5.17,blood,2.1\nsugar,3.1,Blood,\n"
+
+
+def priced(write, tmp_path, prices):
+    spec = starter(write(PATIENTS), {"target": "sick"}, tmp_path / "a.toml", write(prices, "p.csv"))
+    return tomllib.loads(spec.text)
+
+
+@pytest.mark.parametrize(
+    "prices",
+    [PRICES, "Prices\n" + PRICES.replace(",", ";").replace(".", ","), PRICES.replace("5", "$5")],
+)
+def test_a_price_list_leads_to_the_predictors(write, tmp_path, prices):
+    spec = priced(write, tmp_path, prices)
+    assert spec["data"]["missing"] == "keep"
+    assert [learner.pop("name") for learner in spec["learners"]] == [
+        "acquirer",
+        "best-subset",
+        "early-exit",
+    ]
+    assert spec["learners"][0].pop("policy") == ["auto", "fixed", "random"]
+    assert spec["learners"] == 3 * [
+        {
+            "budget": [3.1, 6.2, 10.37],
+            "prices": {"age": 0, "chol": 5.17, "sugar": 3.1},
+            "panels": [[["chol", "sugar"], 2.1]],
+        }
+    ]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("age,0,,\n", "", 'no price for "age"'),
+        ("age,0", "ages,0", 'line 2.*no column "ages"'),
+        ("age,0", "age,", "line 2.*no price"),
+        ("age,0", "age,-1", "line 2.*negative"),
+        ("age,0", "age,dear", 'line 2.*"dear" is not a number'),
+        ("age,0,,", "age,0,,4", "line 2.*no panel"),
+        ("Blood,", "Blood,9", "line 4.*another fee"),
+        ("blood,2.1", "blood,", "has no fee"),
+        ("price,", "cost,", "needs the columns"),
+    ],
+)
+def test_a_faulty_price_list_is_refused(write, tmp_path, old, new, message):
+    with pytest.raises(DataError, match=message):
+        priced(write, tmp_path, PRICES.replace(old, new))

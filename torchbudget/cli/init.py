@@ -1,5 +1,6 @@
 """The command that writes a starter spec for the user's own table."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,6 +24,18 @@ def init(
         list[str] | None, typer.Option(help="A class to tell from the rest. May be repeated.")
     ] = None,
     test_path: Annotated[Path | None, typer.Option(help="A file of test rows.")] = None,
+    prices: Annotated[
+        Path | None,
+        typer.Option(
+            help="A price list, with the columns column, price, panel and fee.", metavar="FILE"
+        ),
+    ] = None,
+    text: Annotated[
+        list[str] | None, typer.Option(help="A column of free text. May be repeated.")
+    ] = None,
+    encoder: Annotated[
+        str | None, typer.Option(help="A pretrained encoder for the texts.", metavar="NAME")
+    ] = None,
     *,
     keys: dict[str, Any],
 ) -> None:
@@ -31,12 +44,13 @@ def init(
     from torchbudget.data.starter import shell_word, starter
 
     out = out or Path(f"{data.name.lstrip('.').partition('.')[0] or 'table'}.toml")
-    if out.exists():
+    if os.path.lexists(out := out.expanduser()):
         raise UsageError(
             f"{shell_word(out)} exists already, and is left as it is. Name another with --out."
         )
     chosen = {"target": target, "task": task, "positive": positive or None, "test_path": test_path}
-    spec = starter(data, {k: v for k, v in chosen.items() if v is not None} | keys, out)
+    chosen |= {"free_text": text or None, "encoder": encoder}
+    spec = starter(data, {k: v for k, v in chosen.items() if v is not None} | keys, out, prices)
     write_whole(out, spec.text.encode())
     for line in spec.findings:
         print(line)

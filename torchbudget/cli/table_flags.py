@@ -21,21 +21,26 @@ _FILE_FLAGS: dict[str, tuple[Any, str]] = {
     "header": (bool, "Whether the first row names the columns."),
     "units_row": (bool, "Whether the row under the header holds units."),
     "row_names": (bool, "Whether each row starts with its name."),
+    "quotes": (bool, "Whether double quotes enclose cells."),
     "single_quotes": (bool, "Whether cells may be in single quotes."),
     "decimal": (str, "The decimal mark."),
     "thousands": (str, "The mark between thousands."),
     "day_first": (bool, "Whether 9/3/2021 is in March."),
+    "first_year": (int, "The first of the hundred years that two digits stand for."),
     "missing_values": (list[str], "A mark for a gap. May be repeated."),
 }
 # And those that say what its columns mean.
 _COLUMN_FLAGS: dict[str, tuple[Any, str]] = {
-    "drop": (list[str], "A column to leave out. May be repeated, as may the next four."),
+    "drop": (list[str], "A column to leave out. May be repeated, as may the next five."),
     "categorical": (list[str], "A column to read as categories."),
     "units": (list[str], "A column of numbers with a unit or a currency."),
     "dates": (list[str], "A column of dates."),
     "times": (list[str], "A column of times of day."),
+    "flag_gaps": (list[str], "A column in which an empty cell is a feature."),
     "similar_names": (str, "merge or keep names that differ only in case or spacing."),
 }
+# Keys that some commands take by an option of their own.
+_OWN_OPTIONS = {"task": "task", "positive": "positive", "free_text": "text"}
 
 
 def _with_flags(flags: dict[str, tuple[Any, str]], command: Command) -> Command:
@@ -49,12 +54,14 @@ def _with_flags(flags: dict[str, tuple[Any, str]], command: Command) -> Command:
         try:
             command(**arguments, keys={k: v for k, v in given.items() if v not in (None, [])})
         except DataError as error:
-            named = [key for key in flags if re.search(rf"`{key}`|\b{key} = ", str(error))]
-            hints = [f"--{key.replace('_', '-')}" for key in named]
-            hints = [
-                f"{hint} or --no-{hint[2:]}" if flags[key][0] is bool else hint
-                for key, hint in zip(named, hints, strict=True)
-            ]
+            takes = {key: f"--{key.replace('_', '-')}" for key in flags}
+            takes |= {
+                key: f"{flag} or --no-{flag[2:]}"
+                for key, flag in takes.items()
+                if flags[key][0] is bool
+            }
+            takes |= {key: f"--{name}" for key, name in _OWN_OPTIONS.items() if name in arguments}
+            hints = [takes[key] for key in takes if re.search(rf"`{key}`|\b{key} = ", str(error))]
             if not hints:
                 raise
             raise DataError(f"{error}\nThis command takes that as {', '.join(hints)}.") from None

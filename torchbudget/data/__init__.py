@@ -1,7 +1,7 @@
 """Data for the learners: public sets, generated streams and the user's own files."""
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -10,14 +10,17 @@ from torchbudget.data.builtin.mnist import MNIST
 from torchbudget.data.builtin.rcv1 import RCV1
 from torchbudget.data.builtin.reuters import Reuters21578
 from torchbudget.data.builtin.vision import Torchvision
-from torchbudget.data.file import File
+from torchbudget.data.file import SCALING_NOTE, File
 from torchbudget.data.generators.lower_bounds import DenseMean, HiddenAttribute, SparseMean
 from torchbudget.data.generators.tsybakov import Tsybakov
 from torchbudget.data.keys import checked
 from torchbudget.data.source import DataError, Dataset, Generator, Source
 from torchbudget.data.split import stream_order
 
-__all__ = ["SOURCES", "DataError", "Dataset", "Generator", "load"]
+if TYPE_CHECKING:
+    from torchbudget.data.encoders import embed
+
+__all__ = ["SOURCES", "DataError", "Dataset", "Generator", "embed", "load"]
 
 SOURCES: dict[str, type[Source]] = {
     "digits": Digits,
@@ -31,6 +34,14 @@ SOURCES: dict[str, type[Source]] = {
     "file": File,
     "torchvision": Torchvision,
 }
+
+
+def __getattr__(name: str) -> Any:
+    if name != "embed":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from torchbudget.data.encoders import embed
+
+    return embed
 
 
 def load(
@@ -49,9 +60,9 @@ def load(
     known = [key for key in SOURCES[source].model_fields if key != "source"]
     if unknown := [key for key in keys if key not in known]:
         raise DataError(f"{source} has no key {unknown[0]!r}. Its keys are {', '.join(known)}.")
-    chosen = checked(SOURCES[source], keys)
-    chosen = chosen.in_full() if isinstance(chosen, File) else chosen
-    data = chosen.load(seed, for_samplers=for_samplers)
+    data = checked(SOURCES[source], keys).load(seed, for_samplers=for_samplers)
+    if isinstance(data, Dataset) and data.is_unscaled:  # the caller gets every cell
+        data = replace(data, notes=(*data.notes, SCALING_NOTE), is_unscaled=False)
     # These two are published well mixed, and pools that were saved on them need that order.
     if isinstance(data, Generator) or not keys.get("shuffle", source not in ("digits", "mnist")):
         return data

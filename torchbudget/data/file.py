@@ -102,22 +102,17 @@ class File(ReadingKeys, Source):
         if len(test):
             x_test = preparation.finished(preparation.scaled(table.parts.take(table.usable[test])))
         peeks = (scaling.spread is not None or scaling.normalize) and not for_samplers
+        is_asked = bool(self.standardize or self.normalize) or self._rules == 1
         names = [name for column in preparation.plain_columns for name in column.feature_names]
         is_plain = bool(names) and len(spans) == len(preparation.columns)
         return replace(
             self._dataset(x, x_test, target, train, test),
             feature_names=(*names, *["(constant)"] * scaling.constant) if is_plain else (),
-            notes=table.notes + target.notes + (SCALING_NOTE,) * peeks,
+            notes=table.notes + target.notes + (SCALING_NOTE,) * (peeks and is_asked),
             features_by_column=spans if is_plain else {},
             fill=fill,
-            is_unscaled=self._leaves_scaling(for_samplers) and isinstance(x, np.ndarray),
+            is_unscaled=peeks and not is_asked and isinstance(x, np.ndarray),
         )
-
-    def in_full(self) -> Self:
-        """Return this for a reader of every cell, whose dense rows are standardised by default."""
-        if self.standardize is not None:
-            return self
-        return self.model_copy(update={"standardize": not self._encoded().preparation.is_sparse})
 
     def load_columns(self, seed: int = 0) -> Dataset:
         table, (train, test) = self._encoded(), self._split(seed)
@@ -218,9 +213,6 @@ class File(ReadingKeys, Source):
             named_class=named_class if target.task == "binary" else None,
         )
 
-    def _leaves_scaling(self, for_samplers: bool) -> bool:
-        return self.standardize is None and not for_samplers and self._rules > 1
-
     def _split(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
         return split_rows(
             self._encoded().is_test,
@@ -233,12 +225,13 @@ class File(ReadingKeys, Source):
     def _fitted(
         self, train: "Features", for_samplers: bool, to_fill: Any = None
     ) -> tuple["Preparation", "Features"]:
+        has_text = train.terms is not None or train.embedding is not None
         steps = Scaling(
-            constant=for_samplers if self.constant is None else self.constant,
+            constant=(for_samplers and not has_text) if self.constant is None else self.constant,
             normalize=for_samplers if self.normalize is None else self.normalize,
         )
-        standardize = bool(self.in_full().standardize) and not self._leaves_scaling(for_samplers)
         unfitted = replace(self._encoded().preparation, scaling=steps)
+        standardize = not unfitted.is_sparse if self.standardize is None else self.standardize
         return unfitted.fitted(train, standardize=standardize, to_fill=to_fill)
 
     def _encoded(self) -> "Encoded":

@@ -33,7 +33,7 @@ class Dataset:
     notes: tuple[str, ...] = ()  # what a reader of the results should know about the data
     features_by_column: dict[str, range] = field(default_factory=dict)  # a table's own columns
     fill: Tensor | None = None  # [features], where x keeps its gaps: what x_test has in their place
-    # Attribute learners get a table in its own units, to scale from the cells that they pay for.
+    # Standardised by all rows, unasked. A sweep cancels that, and scales by the cells that it buys.
     is_unscaled: bool = False
     named_class: int | None = None  # +1 or -1, where the source says whose F1 counts
     categories: dict[str, tuple[str, ...]] = field(default_factory=dict)  # of `load_columns`

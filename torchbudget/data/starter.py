@@ -11,11 +11,20 @@ from torchbudget.data.disk import stamp
 from torchbudget.data.file import File
 from torchbudget.data.keys import EVERY_COLUMN, checked
 from torchbudget.data.preparing.encode import encode_files
+from torchbudget.data.preparing.preparation import Preparation
+from torchbudget.data.price_file import Prices, read_prices
 from torchbudget.data.reading.options import Reading, ReadingKeys, listed, literal, printable
 from torchbudget.data.source import DataError
 
 _READS = (2, 4, 8)
 _RATES = (0.05, 0.1, 0.2)
+_MOST_PICKED = 300
+_MOST_CLASSES_SHOWN = 8
+_SHARES_OF_THE_BILL = (0.03, 0.1, 0.3, 0.6)  # for every column, which is the last budget
+_SAMPLERS = {
+    "ss": "Pays for labels: it asks for those of about this share of the rows.",
+    "random-sampler": "The control: the same share of labels, chosen at random.",
+}
 
 
 class Starter(NamedTuple):
@@ -23,17 +32,22 @@ class Starter(NamedTuple):
     findings: list[str]  # each a key that was set, and why
 
 
-def starter(path: str | Path, given: dict[str, Any], spec_path: str | Path) -> Starter:
+def starter(
+    path: str | Path, given: dict[str, Any], spec_path: str | Path, prices: Path | None = None
+) -> Starter:
     """Return a spec that runs as written from ``spec_path``, with the keys that are given.
 
     Where the file needs another key, the spec sets it, under a comment that says what was found.
+    With a price list, it sweeps the predictors, to which a gap is a test that gave no result.
     """
+    given = given | ({"missing": "keep"} if prices else {})
     source = checked(File, given | {"path": path})
     paths = [stamp(file).path for file in (source.path, source.test_path) if file]
     reading = {key: value for key, value in given.items() if key in ReadingKeys.model_fields}
     found = Reading(ReadingKeys(**reading), guesses=True)
     table = encode_files(paths, found)
     keys, reasons, preparation = found.keys, found.reasons, table.preparation
+    notes = [note for note in table.notes if not (prices and "were filled" in note)]
     names = [name for column in preparation.columns for name in column.feature_names]
     relative = [_relative(file, Path(spec_path)) for file in paths]
     lines = [
@@ -53,7 +67,7 @@ def starter(path: str | Path, given: dict[str, Any], spec_path: str | Path) -> S
         lines += [line for reason in why for line in _comment(f"Check this: {reason}")]
         lines.append(f"{key} = {literal(_as_written(getattr(keys, key)))}")
         findings += [lines[-1], *(f"    {printable(reason)}" for reason in why)] * bool(why)
-    lines += [line for note in table.notes for line in _comment(note)]
+    lines += [line for note in notes for line in _comment(note)]
     if names:
         lines += _comment(f"The features are {listed(names)}.")
         if not keys.drop:
@@ -63,8 +77,15 @@ def starter(path: str | Path, given: dict[str, Any], spec_path: str | Path) -> S
     if classes and not source.positive:
         lines += _comment(f"The classes are {listed(classes)}. To tell some from the rest:")
         lines.append(f"# positive = {literal(classes[-1:])}")
-    lines += _learners(preparation.n_inputs, with_samplers=bool(classes))
-    return Starter("\n".join(lines) + "\n", findings + list(map(printable, table.notes)))
+    if prices and preparation.schema:
+        lines += _predictors(
+            read_prices(prices, list(preparation.schema.names), preparation.schema.used), classes
+        )
+    elif prices:
+        raise DataError(f"{paths[0]} has no names for its columns, so none can have a price.")
+    else:
+        lines += _learners(preparation, int((~table.is_test).sum()), with_samplers=bool(classes))
+    return Starter("\n".join(lines) + "\n", findings + list(map(printable, notes)))
 
 
 def shell_word(path: str | Path) -> str:
@@ -100,23 +121,51 @@ def _as_written(value: Any) -> Any:
     return by_column
 
 
-def _learners(n_features: int, *, with_samplers: bool) -> list[str]:
-    reads = sorted({min(k, n_features) for k in _READS})
-    lines = [
-        "",
-        "# Pays for attributes: it reads k of each training row. A list is an axis of the grid.",
-        "[[learners]]",
-        'name = "adaptive-moments"',
-        f"k = {literal(reads)}",
-    ]
-    if with_samplers:
-        for name, about in (
-            ("ss", "Pays for labels: it asks for those of about this share of the rows."),
-            ("random-sampler", "The control: the same share of labels, chosen at random."),
-        ):
-            lines += ["", f"# {about}", "[[learners]]", f'name = "{name}"']
-            lines.append(f"rate = {literal(_RATES)}")
+def _learners(preparation: Preparation, n_rows: int, *, with_samplers: bool) -> list[str]:
+    if preparation.columns != preparation.plain_columns:
+        about = "Pays for labels, and picks them from all the rows. Random picks are the control."
+        most = min(max(n_rows // 4, 2), _MOST_PICKED)
+        lines = _learner("pool-sampler", about, strategy=["auto", "random"], max_labels=most)
+    elif preparation.is_sparse and with_samplers:
+        lines = []
+    else:
+        about = (
+            "Pays for attributes: it reads k of each training row. A list is an axis of the grid."
+        )
+        reads = sorted({min(k, preparation.n_inputs) for k in _READS})
+        lines = _learner("adaptive-moments", about, k=reads)
+    for name, about in _SAMPLERS.items() if with_samplers else ():
+        lines += _learner(name, about, rate=_RATES)
     return lines
+
+
+def _predictors(prices: Prices, classes: tuple[str, ...]) -> list[str]:
+    total = sum(prices.by_column.values()) + sum(fee for _, fee in prices.panels)
+    cheapest = min(filter(None, prices.by_column.values()), default=0)
+    budgets = sorted(
+        {max(float(f"{share * total:.2g}"), cheapest) for share in _SHARES_OF_THE_BILL}
+    )
+    keys = {
+        "budget": [b for b in budgets if b < total] + [round(total, 10)],
+        "prices": prices.by_column,
+    }
+    keys |= {"panels": prices.panels} if prices.panels else {}
+    about = "Chooses each next test by the results so far, within a budget for each case."
+    lines = _learner("acquirer", about, policy=["auto", "fixed", "random"], **keys)
+    if 0 < len(classes) <= _MOST_CLASSES_SHOWN:
+        losses = [[round(10 * total) * (true != said) for said in classes] for true in classes]
+        lines += _comment(
+            "To weigh tests against mistakes, give the cost of each: a row for the true class and "
+            f"a column for the predicted one, in the order {listed(classes)}."
+        )
+        lines.append(f"# losses = {literal(losses)}")
+    lines += _learner("best-subset", "The plain alternative: the same tests for all.", **keys)
+    return lines + _learner("early-exit", "One order of tests, until the answer is clear.", **keys)
+
+
+def _learner(name: str, about: str, **keys: Any) -> list[str]:
+    lines = (f"{key} = {literal(value)}" for key, value in ({"name": name} | keys).items())
+    return ["", *_comment(about), "[[learners]]", *lines]
 
 
 def _comment(text: str) -> list[str]:

@@ -2,15 +2,17 @@
 
 import functools
 import itertools
+import math
 from abc import abstractmethod
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
 from pydantic import field_validator
 
-from torchbudget.data.disk import check_room, digest_arrays
+from torchbudget.data.disk import check_room, digest_arrays, digest_files
 from torchbudget.data.keys import Count, Share
 from torchbudget.data.source import DataError, Dataset, Source
 from torchbudget.data.split import split_rows
@@ -34,6 +36,15 @@ class Images:
     is_test: np.ndarray  # [rows], bool
     white: int = 255
     class_names: tuple[str, ...] = ()  # by label; where empty, the labels are the names
+    shape: tuple[int, ...] = ()  # of one image, as channels, height and width; or a grey square
+    files: tuple[str, ...] = ()  # where each image is a file, which an encoder takes at full size
+
+    def picture(self, row: int) -> Any:
+        if self.files:
+            return self.files[row]
+        pixels = (self.pixels[row] * (255 / self.white)).round().astype(np.uint8)
+        shape = self.shape or (1, *[math.isqrt(len(pixels))] * 2)
+        return pixels.reshape(shape).transpose(1, 2, 0).repeat(3 // shape[0], 2)
 
     @functools.cached_property
     def digest(self) -> str:
@@ -53,6 +64,7 @@ class ImageSource(Source):
     shuffle: bool = True
     test_fraction: Share | None = None
     task: Literal["multiclass"] | None = None  # lets attribute learners take over two classes
+    encoder: str | None = None
 
     @field_validator("classes", mode="before")
     @classmethod
@@ -85,7 +97,12 @@ class ImageSource(Source):
         return bool(self._test_fraction()) or (self.shuffle and self.n_examples is not None)
 
     def fingerprint(self) -> str:
-        return self._images().digest
+        if not self.encoder:
+            return self._images().digest
+        from torchbudget.data.encoders import Encoder
+
+        files = digest_files(*map(Path, self._images().files))
+        return self._images().digest + files + Encoder.named(self.encoder).digest
 
     def load(self, seed: int = 0, *, for_samplers: bool = False) -> Dataset:
         if self.classes == "all-pairs":
@@ -136,13 +153,22 @@ class ImageSource(Source):
     def _scaled(self, images: Images, train: np.ndarray, test: np.ndarray) -> list[torch.Tensor]:
         n_cells = (len(train) + len(test)) * images.pixels.shape[1]
         check_room(5 * n_cells, f"these {self.source} images", "Set `classes` or `n_examples`.")
-        parts = [images.pixels[train], images.pixels[test]]
-        scaled = [np.divide(part, np.float32(images.white), dtype=np.float32) for part in parts]
-        if self.center:
+        if self.encoder:
+            from torchbudget.data.encoders import embed
+
+            vectors = embed(map(images.picture, [*train, *test]), self.encoder).numpy()
+            scaled, mean = (
+                np.split(vectors, [len(train)]),
+                vectors[: len(train)].mean(0, np.float64),
+            )
+        else:
+            parts = [images.pixels[train], images.pixels[test]]
+            scaled = [np.divide(part, np.float32(images.white), dtype=np.float32) for part in parts]
             # Integer sums are exact, so the means do not depend on the machine.
-            mean = parts[0].sum(0, dtype=np.int64) / (len(train) * images.white)
+            mean = self.center and parts[0].sum(0, dtype=np.int64) / (len(train) * images.white)
+        if self.center:
             for x in scaled:
-                x -= mean.astype(np.float32)
+                x -= np.float32(mean)
         if self.normalize:
             for x in scaled:
                 length = np.sqrt(np.einsum("ij,ij->i", x, x))

@@ -44,6 +44,12 @@ class Torchvision(ImageSource):
         root = data_root(self.root)
         if self.dataset == "MNIST" and not self.variant and not self.image_size:
             return mnist_images(root)
+        if (
+            self.dataset == "ImageFolder"
+            and self.encoder
+            and not (self.image_size or self.grayscale)
+        ):
+            return _read(self.dataset, root, self.variant, 1, False, by_file=True)
         return _read(self.dataset, root, self.variant, self.image_size, self.grayscale)
 
     def _test_fraction(self) -> float | None:
@@ -53,7 +59,14 @@ class Torchvision(ImageSource):
 
 
 @functools.lru_cache(maxsize=1)
-def _read(name: str, root: Path, variant: str | None, size: int | None, grayscale: bool) -> Images:
+def _read(
+    name: str,
+    root: Path,
+    variant: str | None,
+    size: int | None,
+    grayscale: bool,
+    by_file: bool = False,
+) -> Images:
     from torchvision import datasets
 
     cls = getattr(datasets, name, None)
@@ -68,11 +81,13 @@ def _read(name: str, root: Path, variant: str | None, size: int | None, grayscal
     names = {tuple(map(str, getattr(part, "classes", None) or ())) for part in parts}
     if len(names) > 1:
         raise DataError(f"{name} in {root}: the training and test images differ in classes.")
-    pixels, labels = _flatten(name, root, parts, size, grayscale)
+    pixels, labels, shape = _flatten(name, root, parts, size, grayscale)
     class_names = names.pop()
     if labels.max() >= len(class_names):
         class_names = ()
-    return Images(pixels, labels, np.arange(len(labels)) >= len(parts[0]), class_names=class_names)
+    files = tuple(file for part in parts for file, _ in part.samples) if by_file else ()
+    is_test = np.arange(len(labels)) >= len(parts[0])
+    return Images(pixels, labels, is_test, class_names=class_names, shape=shape, files=files)
 
 
 @contextmanager
@@ -119,7 +134,7 @@ def _arguments(cls: type, root: Path, variant: str | None) -> list[dict[str, Any
 
 def _flatten(
     name: str, root: Path, parts: list[Any], size: int | None, grayscale: bool
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, tuple[int, ...]]:
     n_rows = sum(map(len, parts))
     if not n_rows:
         raise DataError(f"{name} holds no images.")
@@ -142,7 +157,7 @@ def _flatten(
             )
         pixels[row] = np.atleast_3d(image.convert(first.mode)).transpose(2, 0, 1).ravel()
         labels[row] = item[1]
-    return pixels, labels
+    return pixels, labels, (len(first.getbands()), first.height, first.width)
 
 
 def _is_class(label: Any) -> bool:

@@ -143,7 +143,11 @@ def _advise(tables: Sequence[Table], index: int, values: Values, reading: Readin
         or hints.about_ids(tables[0], index, values)
         or hints.about_marks(tables, values)
         or hints.about_gap_words(tables, index, values, is_target=False)
-        or (hints.about_gaps(tables[0], values) if reading.keys.missing != "drop" else None)
+        or (
+            hints.about_gaps(tables[0], values)
+            if reading.keys.missing not in ("drop", "keep")
+            else None
+        )
     )
     if reading.keys.similar_names is None and (pair := _similar_pair(values)):
         note = (
@@ -214,11 +218,11 @@ def _fault_of(train: Table, values: Values, reading: Reading) -> MendableError |
         return MendableError(f"{start}: every cell is missing. Set drop = {named}.", drop=(name,))
     if values.column.kind != "text":
         return None
-    start = f"{start}: it holds {len(texts):,} different texts, such as {listed(texts[:2])}"
+    start = f"{start}: it holds {len(texts):,} different texts, such as {listed(texts[:1])}"
     is_crowded = is_like_an_id(len(texts), len(values.numbers))
     if (is_crowded or reading.guesses) and _holds_sentences(values):
         return MendableError(
-            f"{start}. Set free_text = {named} to learn from their words, or drop = {named}.",
+            f"{start}. To learn from their words, set free_text = {named}.",
             free_text=(name,),
         )
     if not is_crowded:

@@ -26,8 +26,7 @@ _SPLITS = (
     (r"[^\pL\pM\pN\p{So}\p{Sc}\x{1f000}-\x{1faff}]+", " "),
     (rf"[\p{{So}}\p{{Sc}}\x{{1f000}}-\x{{1faff}}]|[0-9]+|[{_UNSPACED}]+", r" \0 "),
 )
-_BUCKETS_A_RARE_TERM, _MOST_BUCKETS = 4, 2**17
-_TEXTS_OF_A_RARE_TERM = 3  # as its weight has it, since true counts are not kept
+_LEAST_BUCKETS, _MOST_BUCKETS = 2**9, 2**17
 
 
 @dataclass(frozen=True)
@@ -39,8 +38,9 @@ class Terms:
 
     names: tuple[str, ...]
     n_buckets: int
-    weights: np.ndarray | None = None  # [names], the inverse document frequency
-    bucket_weight: float = 1.0
+    weights: np.ndarray | None = (
+        None  # inverse document frequency: by name, then one for the buckets
+    )
 
     @property
     def width(self) -> int:
@@ -53,7 +53,7 @@ class Terms:
         n_texts = np.bincount(counts[np.unique(which[:n_training])].indices, minlength=len(found))
         names = tuple(sorted(found[n_texts >= SMALLEST_GROUP]))
         n_rare = np.count_nonzero(n_texts) - len(names)
-        terms = cls(names, min(1 << int(_BUCKETS_A_RARE_TERM * n_rare).bit_length(), _MOST_BUCKETS))
+        terms = cls(names, min(max(int(n_rare), _LEAST_BUCKETS), _MOST_BUCKETS))
         return terms, terms._gathered(found, counts)[which]
 
     def counts(self, texts: Sequence[str]) -> Any:
@@ -62,15 +62,12 @@ class Terms:
 
     def weighted_by(self, counts: Any) -> Self:
         n_texts = np.bincount(counts.indices, minlength=self.width)[: len(self.names)]
-        weights = 1 + np.log(
-            (1 + counts.shape[0]) / (1 + np.append(n_texts, _TEXTS_OF_A_RARE_TERM))
-        )
-        return replace(self, weights=weights[:-1], bucket_weight=max(float(weights[-1]), 1))
+        n_texts = np.append(n_texts, min(SMALLEST_GROUP, counts.shape[0] // SMALLEST_GROUP))
+        return replace(self, weights=1 + np.log((1 + counts.shape[0]) / (1 + n_texts)))
 
     def tf_idf(self, counts: Any) -> Any:
         """Return rows of unit length."""
-        weights = np.append(np.asarray(self.weights), self.bucket_weight)
-        rows = counts.copy()
+        rows, weights = counts.copy(), np.asarray(self.weights)
         rows.data = (1 + np.log(rows.data)) * weights[np.minimum(rows.indices, len(self.names))]
         return unit_rows(rows)
 

@@ -195,7 +195,9 @@ def literal(value: Any) -> str:
         return f"{{{', '.join(f'{literal(k)} = {literal(v)}' for k, v in value.items())}}}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(literal, value))}]"
-    return printable(json.dumps(value, ensure_ascii=False))
+    if isinstance(value, str):
+        return printable(json.dumps(value, ensure_ascii=False))
+    return repr(value).lower()
 
 
 def printable(text: str) -> str:

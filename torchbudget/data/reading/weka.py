@@ -16,7 +16,7 @@ from torchbudget.data.source import DataError
 
 _ATTRIBUTE = re.compile(r"""(?i)\s*@attribute\s+('.*?'|".*?"|[^\s{]+)\s*(.*)""")
 _TYPE = re.compile(r"(?i)(numeric|real|integer|string|date)\b.*|\{.*\}")
-_BEFORE_A_COMMENT = re.compile(r"""((?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\w%|[^%])*+)""")
+_BEFORE_A_COMMENT = re.compile(r"""((?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\d%|[^%])*+)""")
 _FLAG = re.compile(rf"\{{\s*'?{NUMBER}'?\s*,\s*'?{NUMBER}'?\s*\}}")  # one column of numbers
 _JAVA_FIELDS = {"yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "M": "%m"}
 _JAVA_FIELDS |= {"dd": "%d", "d": "%d", "HH": "%H", "H": "%H", "hh": "%I", "h": "%I", "mm": "%M"}
