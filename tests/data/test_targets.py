@@ -75,7 +75,7 @@ def test_a_files_labels_are_their_texts(read):
 def test_the_rules_of_the_first_release(write, labels, for_samplers, task, names):
     source = SOURCES["file"](path=write(table(labels * 5)), target="y")
     data = source.under(1).load(for_samplers=for_samplers)
-    assert (data.task, data.class_names, data.is_unscaled) == (task, names, False)
+    assert (data.task, data.class_names, data.scale_is_unpaid) == (task, names, False)
     assert source.under(1).columns() == source.columns()
 
 

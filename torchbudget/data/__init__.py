@@ -61,8 +61,8 @@ def load(
     if unknown := [key for key in keys if key not in known]:
         raise DataError(f"{source} has no key {unknown[0]!r}. Its keys are {', '.join(known)}.")
     data = checked(SOURCES[source], keys).load(seed, for_samplers=for_samplers)
-    if isinstance(data, Dataset) and data.is_unscaled:  # the caller gets every cell
-        data = replace(data, notes=(*data.notes, SCALING_NOTE), is_unscaled=False)
+    if isinstance(data, Dataset) and data.scale_is_unpaid:  # the caller gets every cell
+        data = replace(data, notes=(*data.notes, SCALING_NOTE), scale_is_unpaid=False)
     # These two are published well mixed, and pools that were saved on them need that order.
     if isinstance(data, Generator) or not keys.get("shuffle", source not in ("digits", "mnist")):
         return data

@@ -111,7 +111,7 @@ class File(ReadingKeys, Source):
             notes=table.notes + target.notes + (SCALING_NOTE,) * (peeks and is_asked),
             features_by_column=spans if is_plain else {},
             fill=fill,
-            is_unscaled=peeks and not is_asked and isinstance(x, np.ndarray),
+            scale_is_unpaid=peeks and not is_asked and isinstance(x, np.ndarray),
         )
 
     def load_columns(self, seed: int = 0) -> Dataset:

@@ -34,7 +34,7 @@ class Dataset:
     features_by_column: dict[str, range] = field(default_factory=dict)  # a table's own columns
     fill: Tensor | None = None  # [features], where x keeps its gaps: what x_test has in their place
     # Standardised by all rows, unasked. A sweep cancels that, and scales by the cells that it buys.
-    is_unscaled: bool = False
+    scale_is_unpaid: bool = False
     named_class: int | None = None  # +1 or -1, where the source says whose F1 counts
     categories: dict[str, tuple[str, ...]] = field(default_factory=dict)  # of `load_columns`
 

@@ -16,7 +16,6 @@ from torchbudget.data.source import DataError, Task
 Numbered = Literal["none", "few", "from zero"]
 
 FEW_CLASSES = 30
-MOST_NUMBERED_CLASSES = FEW_CLASSES
 _WIDEST_SPAN_OF_CLASSES = 1_000
 _ROWS_TO_TELL_A_QUANTITY = 10_000  # the rest then need no sorting
 _SPEC_KEYS = ('task = "multiclass"', 'task = "regression"')

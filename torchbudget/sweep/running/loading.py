@@ -65,7 +65,7 @@ class Loader:
             columns=tuple(data.features_by_column.items()),
             has_gaps=data.fill is not None,
             is_sparse=data.x.layout != torch.strided,
-            scale_is_unpaid=data.is_unscaled,
+            scale_is_unpaid=data.scale_is_unpaid,
             positive=self._positive.get((task, driver), 1),
         )
         if isinstance(source, UserSource):  # its seeds may differ in length, but not in their steps
