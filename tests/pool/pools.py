@@ -4,6 +4,7 @@ import os
 
 import torch
 from scipy import sparse
+from torch import nn
 
 DEVICE = os.environ.get("TORCHBUDGET_TEST_DEVICE", "cpu")
 
@@ -30,6 +31,11 @@ def stories(n_rows=120, seed=0):
 def curve(n_rows=120, seed=0):
     x = torch.rand(n_rows, 2, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
     return x, 1000 + 50 * (4 * x[:, 0]).sin() + 30 * x[:, 1]
+
+
+def normed(n_features, n_classes):
+    hidden = nn.Linear(n_features, 12), nn.BatchNorm1d(12), nn.ReLU(), nn.Dropout(0.3)
+    return nn.Sequential(*hidden, nn.Linear(12, n_classes))
 
 
 def accuracy(pool, x, y):

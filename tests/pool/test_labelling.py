@@ -80,7 +80,7 @@ def test_outstanding_batches_hold_no_copies():
         (lambda _: PoolSampler(X[None], 3), "Flatten"),
         (lambda _: PoolSampler(X, 1), "n_classes = 1"),
         (lambda _: PoolSampler(X, 3, audit=2), "audit = 2"),
-        (lambda _: PoolSampler(X, 3, strategy="entropy"), "auto, margin, random"),
+        (lambda _: PoolSampler(X, 3, strategy="entropi"), "auto, random, margin"),
         (lambda _: PoolSampler(X, strategy="margin"), "needs classes"),
         (lambda _: PoolSampler(X).predict_proba(X), "no n_classes"),
     ],
@@ -93,7 +93,7 @@ def test_bad_input_is_named_and_changes_nothing(call, cause):
 
 
 def test_too_many_sparse_labels_are_refused(monkeypatch):
-    monkeypatch.setattr("torchbudget.pool.runs.MAX_SPARSE_ENTRIES", 10)
+    monkeypatch.setattr("torchbudget.pool.models.least_squares.MAX_SPARSE_ENTRIES", 10)
     with pytest.raises(ValueError, match="up to 10 labels"):
         PoolSampler(stories()[0], 2).ask(11)
 
@@ -184,3 +184,31 @@ def test_a_small_third_class_is_found():
     pool = PoolSampler(x, 3, seed=range(5))
     pool.learn(y, 40)
     assert pool.status == ["ok"] * 5
+
+
+@pytest.mark.parametrize(
+    "classes", [[-1, 1], [0, 1], [False, True], ["fraud", "ok"], ["a", "b", "c"]], ids=str
+)
+@pytest.mark.parametrize("form", [np.array, list, pd.Series])
+def test_classes_come_back_as_they_were_given(classes, form):
+    places, y = Y % len(classes), np.array(classes)[Y % len(classes)]
+    plain, coded, told = (PoolSampler(X, len(classes), model="logistic") for _ in range(3))
+    plain.learn(places, 20)
+    coded.learn(form(y.tolist()), 20)
+    rows = plain.ledger_rows[0].tolist()
+    told.tell([*rows, -1], form([*y[rows].tolist(), y[0].item()]))
+    for pool in (coded, told):
+        assert str(pool.classes) == str(classes)
+        assert np.array_equal(pool.predict(X), np.array(classes)[plain.predict(X)])
+        assert pool.labels[0, rows].tolist() == y[rows].tolist()
+
+
+def test_padding_is_no_label_and_listed_classes_may_come_one_at_a_time():
+    pool = PoolSampler(X, 2, model="logistic")
+    pool.tell([3, 4, -1], [0, 1, -1])
+    with pytest.raises(ValueError, match="holds -1"):
+        pool.tell([5], [-1])
+    pool = PoolSampler(X, classes=["z", "a", "m"], model="logistic")
+    pool.tell([3, 4], ["m", None])
+    assert (pool.classes, pool.labels[0, 3:5].tolist()) == (["z", "a", "m"], ["m", None])
+    assert pool.predict_proba(X)[0, 0].argmax() == 2

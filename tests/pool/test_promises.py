@@ -1,6 +1,7 @@
 """The promises of every learner, as they read for a pool."""
 
 import copy
+import gc
 import io
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -10,8 +11,8 @@ import pytest
 import torch
 from safetensors.torch import load, load_file, save
 
-from tests.pool.pools import DEVICE, blobs, curve, stories
-from torchbudget.pool import PoolSampler, picking
+from tests.pool.pools import DEVICE, blobs, curve, normed, stories
+from torchbudget.pool import PoolSampler, variance
 
 KINDS = {
     "classes": (blobs(spread=2.0), {"n_classes": 3, "audit": 0.2}),
@@ -19,6 +20,9 @@ KINDS = {
     "random": (blobs(spread=2.0), {"n_classes": 3, "strategy": "random"}),
     "sparse": (stories(), {"n_classes": 2}),
     "real": (curve(), {}),
+    "logistic": (blobs(spread=2.0), {"n_classes": 3, "model": "logistic", "audit": 0.2}),
+    "coreset": (stories(), {"n_classes": 2, "model": "logistic", "strategy": "coreset"}),
+    "network": (blobs(), {"n_classes": 3, "model": normed, "strategy": "badge", "epochs": 4}),
 }
 
 
@@ -27,7 +31,7 @@ def case(request):
     (x, y), options = KINDS[request.param]
 
     def make(seed=(3, 7), **more):
-        return PoolSampler(x, seed=seed, device=DEVICE, **options | more)
+        return PoolSampler(x, seed=seed, **{"device": DEVICE} | options | more)
 
     return make, x, y.to(DEVICE)
 
@@ -62,7 +66,7 @@ def test_a_run_is_its_own(case, monkeypatch):
     alone, among, tiled = make(7), make([3, 7, 9], max_labels=[4, 30, 17]), make([3, 7, 9])
     alone.learn(y, 30)
     among.learn(y, 30)
-    monkeypatch.setattr("torchbudget.pool.runs._TILE_BYTES", {"cpu": 1})
+    monkeypatch.setattr("torchbudget.pool.kept.TILE_BYTES", {"cpu": 1})
     tiled.learn(y, 10)
     tiled.learn(y, 30)
     assert_same(alone, among.select(1), x)
@@ -127,7 +131,7 @@ def test_a_damaged_ledger_is_refused(name, value):
 
 def test_ctrl_c_leaves_whole_batches(monkeypatch):
     x, y = blobs()
-    unbroken, broken, greedy = PoolSampler(x, 3), PoolSampler(x, 3), picking._greedy
+    unbroken, broken, greedy = PoolSampler(x, 3), PoolSampler(x, 3), variance.most_informative
     unbroken.learn(y, 40)
 
     def interrupted(*arguments):
@@ -136,7 +140,7 @@ def test_ctrl_c_leaves_whole_batches(monkeypatch):
         return greedy(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(picking, "_greedy", interrupted)
+        patch.setattr(variance, "most_informative", interrupted)
         with pytest.raises(KeyboardInterrupt):
             broken.learn(y, 40)
     assert (broken.labels_queried, broken.pending.numel()) == (20, 0)
@@ -174,10 +178,36 @@ def test_it_runs_on_a_simulated_card_as_on_the_host(case):
     host = make()
     host.learn(y, 20)
     with simulated_cuda():
-        card = PoolSampler(x, host.n_classes, strategy=host.strategy, seed=[0, 0], device="cuda")
+        card = make(seed=[0, 0], device="cuda")
         moved = make().to("cuda")
         card.load_state_dict(moved.state_dict())
         for pool in (card, moved):
             pool.learn(y, 20)
             assert pool(x).device.type == pool.settled().device.type == "cuda"
             torch.testing.assert_close(pool(x).cpu(), host(x).cpu())
+
+
+def test_a_large_offset_does_not_hide_another_pool_and_the_rows_type_does_not_matter():
+    x, y = blobs(40)
+    for rows, same in ((x + 1e9, x + 1e9), (x, x.float())):
+        source = PoolSampler(rows, 3, model="logistic")
+        source.learn(y, 10)
+        PoolSampler(same, 3, model="logistic").load_state_dict(source.state_dict())
+        with pytest.raises(ValueError, match="another pool"):
+            PoolSampler(rows.flip(0), 3, model="logistic").load_state_dict(source.state_dict())
+
+
+@pytest.mark.parametrize("model", ["auto", "logistic", normed])
+def test_it_follows_its_rows_to_a_card_and_leaves_nothing_there(model):
+    from scripts.gpu_simulator import simulated_cuda
+
+    x, y = blobs(30)
+    keys = {"model": model, "strategy": "coreset"} | ({"epochs": 1} if model is normed else {})
+    with simulated_cuda():
+        from_host = PoolSampler(x, 3, device="cuda", **keys)
+        from_host.tell(rows := from_host.ask(5), y[rows])
+        pool = PoolSampler(x.cuda(), 3, **keys)
+        assert pool.device.type == pool.ask(5).device.type == pool.predict(x).device.type == "cuda"
+        from_host.cpu(), pool.cpu()
+        gc.collect()
+        assert torch.cuda.memory_allocated() == 0

@@ -65,3 +65,51 @@ def test_its_model_predicts_raw_rows_as_the_run_did(sweep, kind):
     else:
         assert (found != y[150:]).mean() == approx(run.test_error)
         assert run.test_error < 0.3
+
+
+def tiny_network(n_features, n_classes):
+    layers = torch.nn.Linear(n_features, 8), torch.nn.Dropout(), torch.nn.Linear(8, n_classes)
+    return torch.nn.Sequential(*layers)
+
+
+class Doubtful(tb.PoolStrategy):
+    defaults = {"noise": 0.0}
+
+    @staticmethod
+    def scores(probabilities, uniform, noise):
+        return noise * uniform - probabilities.amax(1)
+
+
+def test_strategies_and_models_are_axes_whose_runs_resume_as_lone_pools(sweep, interrupt):
+    keys = {"source": "digits", "classes": [1, 4, 7]}
+    learner = {"name": "pool-sampler", "max_labels": 25, "noise": [0.1, 1], "epochs": 3}
+    learner |= {"strategy": [Doubtful, "random"], "model": ["logistic", tiny_network]}
+    spec = {"seeds": 3, "curve": 3, "validation": 0, "data": keys, "learners": [learner]}
+    interrupt(2, spec)
+    results, data = sweep(spec), tb.data.load(**keys)
+    assert len(results) == 3 * 3 * 2
+    assert read_sweep("out").curves["step"].tolist() == [10, 20, 25] * 18
+    for row in results[results["seed"] == 2].itertuples():
+        own = {"strategy": Doubtful, "noise": row.noise} if row.strategy != "random" else {}
+        own |= {"model": tiny_network, "epochs": 3} if row.model != "logistic" else {}
+        own = {"strategy": "random", "model": "logistic", "seed": 2} | own
+        pool = tb.PoolSampler(data.x, 3, **own)
+        pool.learn(data.y, 25)
+        wrong = pool.predict(data.x_test)[:, 0] != data.y_test
+        assert row.test_error == approx(wrong.double().mean())
+
+
+def test_a_subclass_with_its_own_ask_gives_its_own_numbers(sweep):
+    class InOrder(tb.PoolSampler):
+        def ask(self, n):
+            return (int(self.examples_seen[0]) + torch.arange(n)).expand(self.n_runs, n)
+
+    keys = {"source": "digits", "classes": [1, 4, 7]}
+    learner = {"name": InOrder, "model": "logistic", "max_labels": 15}
+    [run], data = sweep({"data": keys, "learners": [learner]}).itertuples(), tb.data.load(**keys)
+    pool = tb.PoolSampler(data.x, 3, model="logistic")
+    pool.tell(range(15), data.y[:15])
+    assert run.labels_queried == 15
+    assert run.test_error == approx(
+        (pool.predict(data.x_test)[:, 0] != data.y_test).double().mean()
+    )

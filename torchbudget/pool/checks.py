@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 
 from torchbudget.core import inputs
+from torchbudget.core.classes import MAX_CLASSES, Coding, distinct, plain
 from torchbudget.core.errors import UsageError
 from torchbudget.core.settings import SettingError
+from torchbudget.pool.auto.features import count_rows
 from torchbudget.pool.auto.sparse import Sparse
 
 MAX_ROWS = 10_000_000
@@ -28,12 +30,12 @@ def whole_number(name: str, value: Any, least: int, most: int = 2**62) -> int:
     return int(value)
 
 
-def table(x: Any) -> Tensor:
+def table(x: Any, may_be_images: bool = False) -> Tensor:
     x = inputs.as_tensor(x, "x")
-    if x.dim() != 2:
+    if x.dim() != 2 and not (may_be_images and x.dim() > 2):
         raise UsageError(
             f"x must be [rows, features], but it is {list(x.shape)}. "
-            "Flatten images with x.flatten(1)."
+            "Flatten images with x.flatten(1), or give a network as the model."
         )
     return x
 
@@ -42,9 +44,9 @@ def finite_rows(x: Tensor, device: torch.device) -> Tensor | Sparse:
     """Dense rows stay where they are, to be moved in chunks."""
     x = x.detach()
     if x.layout == torch.strided:
-        step = max(1, _CHUNK_CELLS // max(1, x.shape[1]))
+        step = max(1, _CHUNK_CELLS // max(1, x.shape[1:].numel()))
         for first in range(0, len(x) * x.is_floating_point(), step):
-            chunk = x[first : first + step]
+            chunk = x[first : first + step].flatten(1)
             if not float(chunk.abs().max()) < _LARGEST:
                 row, column = (~(chunk.double().abs() < _LARGEST)).nonzero()[0].tolist()
                 raise _not_finite(first + row, column, chunk[row, column])
@@ -62,16 +64,27 @@ def _not_finite(row: int, column: int, value: Tensor) -> UsageError:
     )
 
 
-def fingerprint(x: Tensor | Sparse) -> Tensor:
-    """Return a digest of the rows, at single precision so that their type does not matter."""
+def fingerprints(x: Tensor | Sparse) -> list[list[int]]:
+    """Return the digest of the rows, and then any other that an older state of them may hold.
+
+    It is at single precision, so that the rows' type does not matter, unless that would make
+    neighbouring rows alike, as it does those of a column with a large offset.
+    """
     if isinstance(x, Sparse):
         parts = [x.starts, x.columns, x.values]
     else:
-        parts = list(x.split(max(1, _CHUNK_CELLS // x.shape[1])))
-    digest = hashlib.sha256()
+        parts = list(x.split(max(1, _CHUNK_CELLS // x.shape[1:].numel())))
+    digest, merged = hashlib.sha256(), [0]
     for part in parts:
-        digest.update(part.float().contiguous().numpy(force=True).data)
-    return torch.tensor(list(digest.digest()), dtype=torch.uint8, device="cpu")
+        digest.update((single := part.float().contiguous()).numpy(force=True).data)
+        if part.element_size() >= 4 and part.dtype != torch.float32:
+            merged.append(int(((part[1:] != part[:-1]) & (single[1:] == single[:-1])).sum(0).max()))
+    found = [list(digest.digest())]
+    if 100 * sum(merged) > count_rows(x):
+        for part in parts:
+            digest.update(part.double().contiguous().numpy(force=True).data)
+        found.insert(0, list(digest.digest()))
+    return found
 
 
 def row_numbers(rows: Any, n_rows: int, device: torch.device) -> Tensor:
@@ -84,18 +97,76 @@ def row_numbers(rows: Any, n_rows: int, device: torch.device) -> Tensor:
     return numbers
 
 
-def label_values(labels: Any, name: str, device: torch.device) -> Tensor:
-    """Return float64 labels, with None as NaN."""
-    if isinstance(labels, list | tuple | None) or getattr(labels, "dtype", None) == np.dtype("O"):
-        labels = _plain(labels)
-    return inputs.as_tensor(labels, name).detach().to_dense().to(device, torch.float64)
+def coding_for(n_classes: Any, classes: Any) -> Coding | None:
+    """Return the coding that a pool starts with. None is that of a quantity."""
+    if n_classes is not None:
+        n_classes = whole_number("n_classes", n_classes, 2, MAX_CLASSES)
+    if classes is None:
+        return n_classes and Coding.numbered(n_classes)
+    names = () if isinstance(classes, str) or not np.iterable(classes) else list(classes)
+    if not 2 <= len(distinct(names)) == len(names) == (n_classes or len(names)):
+        raise SettingError(
+            "classes", classes, f"must list {n_classes or 'two or more'} classes, once each."
+        )
+    Coding.of(names, "classes")  # refuses too many, or text beside numbers
+    return Coding(tuple(map(plain, names)))
+
+
+def label_cells(labels: Any, name: str) -> Any:
+    """Return labels as a tensor, with None as NaN, or if any is text as an array of objects."""
+    if isinstance(labels, Tensor):
+        return inputs.as_tensor(labels, name).detach().to_dense()
+    if getattr(getattr(labels, "dtype", None), "kind", "O") in "biuf":
+        return inputs.as_tensor(labels, name)
+    if hasattr(labels, "isna"):
+        labels = labels.astype(object).to_numpy(na_value=None)
+    cells = np.array(_plain(labels), dtype=object)
+    if any(isinstance(label, str) for label in distinct(cells)):
+        return cells
+    if cells.size and all(isinstance(label, bool) for label in distinct(cells)):
+        return cells  # NaN among booleans would make them numbers
+    return inputs.as_tensor(cells.tolist(), name)
 
 
 def _plain(labels: Any) -> Any:
     labels = labels.tolist() if hasattr(labels, "tolist") else labels
-    if isinstance(labels, list | tuple):
+    if isinstance(labels, list | tuple | range):
         return [_plain(label) for label in labels]
     return torch.nan if labels is None else labels
+
+
+def label_values(
+    cells: Any, used: Tensor | None, name: str, coding: Coding | None, is_blank: bool
+) -> tuple[Tensor, Coding | None]:
+    """Return float64 labels, NaN where not ``used``, and the coding that they make the pool's.
+
+    A pool with no label yet takes text for its classes, if the text names them all.
+    """
+    if used is not None and isinstance(cells, Tensor):
+        used, cells = used.to(cells.device), cells.expand(used.shape)
+        found, cells = cells[used], cells.double().where(used, torch.nan)
+    elif used is not None:
+        found = cells = np.where(used.numpy(force=True), cells, None)
+    else:
+        found = cells
+    if coding is None:
+        values = inputs.as_tensor(cells if isinstance(cells, Tensor) else _plain(cells), name)
+        for stranger in values[~are_known(values.double(), None)][:1].tolist():
+            raise UsageError(
+                f"{name} must hold finite numbers, or NaN for a row that could not be labelled, "
+                f"but it holds {stranger:g}."
+            )
+        return values.double(), None
+    texts = [] if isinstance(found, Tensor) else [t for t in distinct(found) if isinstance(t, str)]
+    if texts and is_blank and coding == Coding.numbered(len(coding.classes)):
+        if len(texts) != len(coding.classes):
+            raise UsageError(
+                f"the pool has {len(coding.classes)} classes, and {name} names {len(texts)}: "
+                f"{', '.join(texts):.80}. List them all when you build it, as classes=[...]."
+            )
+        coding = Coding.of(found, name)
+    coding = coding.meeting(found, name)
+    return coding.encode(cells, name), coding
 
 
 def are_known(labels: Tensor, n_classes: int | None) -> Tensor:
@@ -103,12 +174,3 @@ def are_known(labels: Tensor, n_classes: int | None) -> Tensor:
         labels == labels.round().clamp(0, n_classes - 1) if n_classes else labels.abs() < _LARGEST
     )
     return known | labels.isnan()
-
-
-def require_known(labels: Tensor, name: str, n_classes: int | None) -> None:
-    if strangers := labels[~are_known(labels, n_classes)].unique()[:5].tolist():
-        expected = f"class numbers from 0 to {n_classes - 1}" if n_classes else "finite numbers"
-        raise UsageError(
-            f"{name} must hold {expected}, or NaN for a row that could not be labelled, but it "
-            f"holds {', '.join(f'{label:g}' for label in strangers)}."
-        )

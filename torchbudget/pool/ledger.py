@@ -21,6 +21,11 @@ class Labels(NamedTuple):
     def used(self) -> Tensor:
         return self.rows >= 0
 
+    @property
+    def n_classes_seen(self) -> Tensor:
+        ordered = pad(self.values.masked_fill(~self.used, -1).sort().values, (1, 0), value=-1)
+        return (ordered.diff() != 0).sum(1)
+
     def take(self, places: Tensor) -> "Labels":
         """Return the labels at these places [runs, k], where -1 pads."""
         return Labels(taken(self.rows, places, -1), taken(self.values, places, 0))
@@ -57,6 +62,11 @@ class Ledger(NamedTuple):
         """Return [runs, n_rows]: whether the row has an entry."""
         taken = self.rows.new_zeros(len(self.rows), n_rows + 1, dtype=torch.bool)
         return taken.scatter_(1, self.rows + 1, True)[:, 1:]
+
+    def label_table(self, n_rows: int) -> Tensor:
+        """Return [runs, n_rows]: each row's label, or NaN."""
+        table = self.labels.new_full((len(self.rows), n_rows + 1), torch.nan)
+        return table.scatter_(1, self.rows + 1, self.labels)[:, 1:]
 
     def asking(self, rows: Tensor) -> "Ledger":
         return self._with(rows, self.labels.new_full(rows.shape, torch.nan), PENDING)
@@ -96,12 +106,6 @@ def places_of(mask: Tensor) -> Tensor:
 def packed(rows: Tensor) -> Tensor:
     """Move the padding of [runs, n] row numbers to the end, and drop what all the runs pad."""
     return taken(rows, places_of(rows >= 0), -1)
-
-
-def stacked(tiles: list[Tensor], fill: float) -> Tensor:
-    """Join tiles of runs [runs, n] whose n may differ."""
-    width = max(tile.shape[1] for tile in tiles)
-    return torch.cat([pad(tile, (0, width - tile.shape[1]), value=fill) for tile in tiles])
 
 
 def _positions(like: Tensor) -> Tensor:

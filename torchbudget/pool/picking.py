@@ -1,177 +1,104 @@
-"""Choose the next rows: at random, by the smallest gap, or by what they would teach."""
+"""One round of a strategy on a tile of runs: what it is shown, and the rows that it picks."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchbudget.core import philox
-from torchbudget.pool.auto.least_squares import Rows
-from torchbudget.pool.auto.model import FIRST_SETTING, Model, class_counts, fit_rows
-from torchbudget.pool.ledger import Ledger, packed
+from torchbudget.pool.calling import Call
+from torchbudget.pool.draws import at_random, highest, uniform_draws
+from torchbudget.pool.kept import Kept
+from torchbudget.pool.ledger import Ledger
+from torchbudget.pool.models.base import PoolModel, Settings, grouped
+from torchbudget.pool.nearest import nearest_taken
+from torchbudget.pool.strategy import PoolStrategy, check_picks, check_scores, inputs_of, method_of
 
-MOST_CANDIDATES = 1000
-_ROUND = 100  # picks from one draw of candidates
-_CANDIDATES = 500
-_EARLY = 100  # labels, after which picks turn from covering the pool to the classes' borders
-_DOUBTFUL = 0.1  # the share of the pool that counts as near a border, early on
-_SEARCHING = 0.15  # the share of picks that look for a missing class
-_LAST = torch.iinfo(torch.int64).max
+_LEAST = torch.finfo(torch.float64).min
 
 
-def random_keys(seed: Tensor, n_rows: int) -> Tensor:
-    """Return [runs, n_rows], all different: a run's one random order of the whole pool."""
-    words = philox.words(seed, torch.zeros_like(seed), n_rows)
-    return words * n_rows + torch.arange(n_rows, device=seed.device)
+@dataclass
+class Round:
+    """Its properties are a strategy's inputs. They follow from paid labels alone."""
+
+    ledger: Ledger
+    n_rows: int
+    model: PoolModel
+    fit: Any
+    settings: Settings
+    runs: list[int]
+    kept: Kept
+
+    @cached_property
+    def probabilities(self) -> Tensor:
+        if not hasattr(self.fit, "on_pool"):  # MOVING
+            predictor = self.fit.predictor
+            return predictor.probabilities(predictor(self.fit.features)).movedim(0, 1).float()
+        return self.fit.on_pool().to(self.model.dtype)
+
+    @cached_property
+    def features(self) -> Tensor:
+        return self.model.features(self.fit)
+
+    @cached_property
+    def nearest(self) -> Tensor:
+        return nearest_taken(self.features, self.ledger.rows, self.runs, self.kept)
+
+    @cached_property
+    def labelled(self) -> Tensor:
+        return self.ledger.is_taken(self.n_rows)
+
+    @cached_property
+    def labels(self) -> Tensor:
+        table = self.ledger.label_table(self.n_rows)
+        return table.nan_to_num(-1).long() if self.model.n_classes else table
+
+    @cached_property
+    def uniform(self) -> Tensor:
+        draws = uniform_draws(self.ledger, self.settings["seed"], self.n_rows).to(self.model.dtype)
+        return draws.clamp_max(1 - torch.finfo(draws.dtype).eps / 2)
+
+    def asking(self, strategy: type[PoolStrategy], counts: Tensor) -> Ledger:
+        """Return the ledger with the strategy's next rows."""
+        names, is_blind = set(inputs_of(strategy)), torch.zeros_like(counts, dtype=torch.bool)
+        if "probabilities" in names:
+            is_blind |= self.model.n_classes_known(self.fit) < 2
+        if names & {"probabilities", "features", "nearest"}:
+            is_blind |= self.model.diverged(self.fit)
+        rows = counts.new_full((len(counts), int(counts.max())), -1)
+        for n, runs in grouped(counts * ~is_blind):
+            if n:
+                rows[runs, :n] = self._picks(strategy, runs, n)
+        seed = self.settings["seed"]
+        return at_random(self.ledger.asking(rows), seed, counts * is_blind, self.n_rows)
+
+    def _picks(self, strategy: type[PoolStrategy], runs: Tensor, n: int) -> Tensor:
+        shared: dict[str, Any] = {}
+        each, is_all = {}, len(runs) == len(self.runs)
+        for name in inputs_of(strategy):
+            if name == "n":
+                shared[name] = n
+            elif name == "features" and self.features.dim() == 2:
+                shared[name] = self.features
+            elif name in self.settings:
+                each[name] = self.settings[name][runs].to(self.model.dtype)
+            else:
+                each[name] = getattr(self, name) if is_all else getattr(self, name)[runs]
+        seed, labelled = self.settings["seed"][runs], self.labelled[runs]
+        words = philox.words(seed, self.ledger.n_entries[runs] + 2**32, 1)[:, 0]
+        has_picks = method_of(strategy) == "picks"
+        call = Call(strategy, shared, each, words, n if has_picks else self.n_rows)
+        answers = call.answers(self.kept.notes)
+        if has_picks:
+            check_picks(strategy, answers, labelled, seed)
+            return answers
+        check_scores(strategy, answers, labelled, seed)
+        scores = answers.clamp_min(_LEAST).masked_fill_(labelled, -torch.inf)
+        return highest(scores, torch.full_like(seed, n), seed)
 
 
-def at_random(ledger: Ledger, seed: Tensor, counts: Tensor, n_rows: int) -> Ledger:
-    """Ask for the next rows of that order."""
-    keys = random_keys(seed, n_rows).masked_fill(ledger.is_taken(n_rows), _LAST)
-    return ledger.asking(_best(-keys, counts))
-
-
-def by_margin(ledger: Ledger, seed: Tensor, counts: Tensor, model: Model) -> Ledger:
-    """Ask for the smallest gaps; at random while the labels hold fewer than two classes."""
-    n_rows = len(model.features.dense)
-    gaps = _gaps(model)[0] * (_classes_seen(model) > 1)[:, None]
-    gaps += 1e-9 * _uniform(ledger, seed, n_rows)
-    return ledger.asking(_best(-gaps.masked_fill(ledger.is_taken(n_rows), torch.inf), counts))
-
-
-def by_variance(
-    ledger: Ledger, seed: Tensor, counts: Tensor, model: Model, expects_more_classes: bool = False
-) -> Ledger:
-    """Ask for the rows that would most lower the variance of the doubtful ones.
-
-    While a class is missing, some picks search the whole pool for it; all do, until two are seen.
-    """
-    searching, doubt = torch.zeros_like(counts), None
-    if model.n_classes:
-        seen = _classes_seen(model)
-        share = _SEARCHING * ((seen < model.n_classes) | expects_more_classes).double()
-        searching = part_of(counts, share.masked_fill(seen < 2, 1), ledger)
-        doubt = _gaps(model) if (searching < counts).any() else None
-    for searches, left in ((False, counts - searching), (True, searching)):
-        while left.any():
-            now = left.clamp_max(_ROUND)
-            ledger, left = _round(ledger, seed, now, model, doubt, searches), left - now
-    return ledger
-
-
-def part_of(counts: Tensor, share: Tensor, ledger: Ledger) -> Tensor:
-    """Return a share of the next picks, rounded so that it holds over many small batches."""
-    entries = ledger.n_entries
-    return ((entries + counts) * share + 0.5).long() - (entries * share + 0.5).long()
-
-
-def _round(
-    ledger: Ledger,
-    seed: Tensor,
-    counts: Tensor,
-    model: Model,
-    doubt: tuple[Tensor, Tensor] | None,
-    searches: bool,
-) -> Ledger:
-    n_rows = len(model.features.dense)
-    taken, uniform = ledger.is_taken(n_rows), _uniform(ledger, seed, n_rows)
-    sizes, interest = torch.full_like(counts, _CANDIDATES), torch.zeros_like(uniform)
-    if doubt and not searches:
-        early = (_EARLY / model.labels.used.sum(1).double()).clamp_max(1)
-        sizes, interest = (sizes * early).long(), _interest(*doubt, taken, early, counts)
-    sizes = sizes.maximum(counts * (20 if searches else 4)).clamp_max(MOST_CANDIDATES)
-    # Even in a small pool some rows sit out, so that seeds give different runs.
-    sizes = sizes.minimum((~taken).sum(1) * 9 // 10).maximum(counts) * (counts > 0)
-    gumbel = -(-uniform.log()).log()
-    drawn = _best((interest + gumbel).masked_fill(taken, -torch.inf), sizes)
-    used, places = drawn >= 0, drawn.clamp_min(0)
-
-    setting = (
-        model.setting.new_tensor(FIRST_SETTING).expand(len(seed), -1) if searches else model.setting
-    )
-    candidates = Rows(model.features, drawn, used, setting[:, :4])
-    # Rows that are out for labelling count as known, so that two batches hold no near-copies.
-    is_same = not searches and torch.equal(ledger.rows, model.labels.rows)
-    fit = model.fit if is_same else fit_rows(model.features, ledger.rows, setting)
-    importance = used.double()
-    if searches:  # a small cluster may be the missing class, so size counts for less
-        crowding = (
-            candidates.inner(candidates).sub_(FIRST_SETTING[3]).mul_(used[:, None]).norm(dim=2)
-        )
-        importance = importance / crowding.clamp_min(1e-9)
-    # The last term breaks ties between copies in a way that rounding cannot.
-    bonus = (interest.gather(1, places) / 2 + 1e-6 * gumbel.gather(1, places)).where(
-        used, -torch.inf
-    )
-    chosen = _greedy(
-        fit.covariance(candidates), importance, bonus, setting[:, 4], int(counts.max())
-    )
-    rows = drawn.gather(1, chosen)
-    wanted = torch.arange(rows.shape[1], device=rows.device) < counts[:, None]
-    return ledger.asking(packed(rows.masked_fill(~wanted, -1)))
-
-
-def _interest(
-    gaps: Tensor, minority: Tensor, taken: Tensor, early: Tensor, counts: Tensor
-) -> Tensor:
-    """Return each row's log weight, which falls by 1 over the gaps of the doubtful rows.
-
-    Those are few where one class holds nearly the whole pool, or once there are many labels.
-    """
-    n_free = (~taken).sum(1)
-    share = _DOUBTFUL * early**2 * (4 * minority).clamp_max(1)
-    n_doubtful = (share * n_free).long().maximum(counts).minimum(n_free).clamp_min(1)
-    gaps = gaps.round(decimals=9)  # copies of a row must share a rank
-    least = gaps.masked_fill(taken, 1e9).sort().values
-    span = least.gather(1, n_doubtful[:, None] - 1) - least[:, :1]
-    # By their gaps alone, the many rows of a common class would crowd out the few near a rare one.
-    by_rank = torch.searchsorted(least, gaps).double() / n_doubtful[:, None]
-    return -torch.maximum((gaps - least[:, :1]) / (span + 1e-6), by_rank)
-
-
-def _greedy(covariance: Tensor, importance: Tensor, bonus: Tensor, reg: Tensor, n: int) -> Tensor:
-    """Return n places [runs, n]. Each lowers the variance most, given those before it.
-
-    A row's effect on the variance does not depend on its label.
-    """
-    runs, chosen = torch.arange(len(bonus), device=bonus.device), []
-    variance = covariance.diagonal(dim1=1, dim2=2)
-    reach = (covariance.square() @ importance[:, :, None])[:, :, 0]
-    for _ in range(n):
-        spread = variance.clamp_min(0) + reg[:, None]
-        best = ((reach.clamp_min(1e-12) / spread).log() + bonus).argmax(1)
-        root = covariance[runs, best] / spread[runs, best, None].sqrt()
-        weighted = root * importance
-        overlap = (weighted[:, None] @ covariance)[:, 0]
-        reach += root * (root * (root * weighted).sum(1, keepdim=True) - 2 * overlap)
-        covariance.baddbmm_(root[:, :, None], root[:, None], alpha=-1)
-        bonus = bonus.scatter(1, best[:, None], -torch.inf)
-        chosen.append(best)
-    return torch.stack(chosen, 1)
-
-
-def _gaps(model: Model) -> tuple[Tensor, Tensor]:
-    """Return the gap between each row's two best margins [runs, rows], and the share of the rows
-    that are not predicted as the commonest class [runs]."""
-    margins = model.predictor(model.features)
-    best, predicted = margins.max(2, keepdim=True)
-    second = margins.scatter_(2, predicted, -torch.inf).amax(2)
-    predicted = predicted[:, :, 0].T
-    counts = predicted.new_zeros(margins.shape[1:]).scatter_add_(
-        1, predicted, torch.ones_like(predicted)
-    )
-    return (best[:, :, 0] - second).T.contiguous(), 1 - counts.amax(1).double() / len(margins)
-
-
-def _classes_seen(model: Model) -> Tensor:
-    return (class_counts(model.labels, model.n_classes or 0) > 0).sum(1)
-
-
-def _uniform(ledger: Ledger, seed: Tensor, n: int) -> Tensor:
-    return philox.uniform(philox.words(seed, ledger.n_entries + 1, n))
-
-
-def _best(scores: Tensor, counts: Tensor) -> Tensor:
-    """Return the places of each run's ``counts`` highest scores, padded with -1."""
-    places = scores.topk(int(counts.max())).indices
-    return places.masked_fill(
-        torch.arange(places.shape[1], device=counts.device) >= counts[:, None], -1
-    )
+# MOVING
+from torchbudget.pool.draws import random_keys as random_keys  # noqa: E402
+from torchbudget.pool.variance import most_informative as _greedy  # noqa: E402, F401

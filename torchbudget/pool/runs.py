@@ -2,24 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from torchbudget.core import memory, saving
+from torchbudget.core.classes import Coding
 from torchbudget.core.errors import UsageError
 from torchbudget.core.guard import Uninterrupted
 from torchbudget.core.learner import Footprint, Learner
-from torchbudget.pool import checks
-from torchbudget.pool.auto import model
-from torchbudget.pool.auto.features import Pool
-from torchbudget.pool.ledger import EMPTY, GIVEN, PENDING, Labels, Ledger
-from torchbudget.pool.picking import MOST_CANDIDATES
+from torchbudget.core.settings import Domain
+from torchbudget.pool import checks, parts
+from torchbudget.pool.kept import Kept, tile_bytes
+from torchbudget.pool.ledger import EMPTY, GIVEN, PENDING, Ledger
+from torchbudget.pool.models.base import PoolModel, Settings
 
-MAX_SPARSE_ENTRIES = 20_000  # the dual form's time grows as their cube
-_TILE_BYTES = {"cpu": 2**27, "cuda": 2**32}
 _LEDGER = ("ledger_rows", "ledger_labels", "ledger_standing")
 
 
@@ -27,29 +26,50 @@ class PoolRuns(Learner):
     """The features follow from the pool and the models from the ledger, so only that is saved."""
 
     _resizable = _LEDGER
-    _common = ("pool_digest",)
+    _common = ("pool_digest", "class_rows")
 
     n_rows: int
     n_classes: int | None
     pool_digest: Tensor
-    _described: Pool
+    bound_model: PoolModel  # the kind of model, with the pool's rows
+    strategy: Any  # as it was given, and so is the model
+    model: Any
 
-    def _start(self, pool: Pool, digest: Tensor) -> None:
-        self._described = pool
-        with self._own_mode():
-            self.register_buffer("pool_digest", digest.to(self.device, copy=True))
+    def fitted(self, runs: Tensor | slice = slice(None)) -> Any:
+        """Return the models of these runs, as ``quality.Fitted`` describes them."""
+        with self._working():
+            recall = partial(self._kept.recall, self._run_numbers[runs].tolist())
+            labels = self._ledger.of_runs(runs).labelled()
+            return self.bound_model.fit(labels, self._settings(runs), recall)
+
+    def prepare(self, runs: Any) -> None:
+        """Train these runs' probes or networks now, so that a later prediction is quick."""
+        with self._working():
+            for tile in self._tiles(self._run_numbers[runs]):
+                getattr(self.fitted(tile), "weights", None)
+
+    def _start(self, model: PoolModel, digests: list[list[int]]) -> None:
+        self.bound_model, self._digests = model, digests
+        self.register_buffer("pool_digest", self.seed.new_tensor(digests[0], dtype=torch.uint8))
         for name, dtype in zip(_LEDGER, (torch.int64, torch.float64, torch.int8), strict=True):
             self._add_state(name, 0, dtype=dtype)
 
-    @property
-    def _pool(self) -> Pool:
-        self._described = self._described.to(self.device)
-        return self._described
+    def _run_domains(self) -> dict[str, Domain]:
+        own = parts.parameters_for(self.strategy, self.model)
+        return {name: domain for name, (_, domain) in own.items()} | super()._run_domains()
+
+    def _settings(self, runs: Tensor | slice) -> Settings:
+        return {name: self.get_buffer(name)[runs] for name in self._run_domains()}
 
     @property
     def _ledger(self) -> Ledger:
         with self._lock:
             return Ledger(*(getattr(self, name) for name in _LEDGER))
+
+    @property
+    def _kept(self) -> Kept:
+        kept: Kept = self._prepared.setdefault("kept", Kept())
+        return kept
 
     @contextmanager
     def _working(self) -> Iterator[None]:
@@ -57,77 +77,50 @@ class PoolRuns(Learner):
         with self._lock, no_autocast, self._own_mode(), torch.no_grad():
             yield
 
-    def _commit(self, ledger: Ledger) -> None:
+    def _commit(self, ledger: Ledger, coding: Coding | None) -> None:
         self._require_room(ledger.rows.shape[1])
         with Uninterrupted():
             self._buffers.update(zip(_LEDGER, ledger, strict=True))
+            self._coding = coding
             self.examples_seen.copy_(ledger.labels.isfinite().sum(1))
             self._state_changed()
 
     def _require_room(self, n_entries: int) -> None:
-        if self._pool.features.terms and n_entries > MAX_SPARSE_ENTRIES:
+        if (most := self.bound_model.most_labels) and n_entries > most:
             raise UsageError(
-                f"a pool of sparse rows takes up to {MAX_SPARSE_ENTRIES:,} labels, and this would "
+                f"a pool of sparse rows takes up to {most:,} labels, and this would "
                 f"make {n_entries:,}. For more, give it dense rows, such as LSA components."
             )
 
     def _state_changed(self) -> None:
-        self._prepared.pop("predictor", None)
+        self._kept.notes.pop("predictor", None)
 
-    def _tiles(self, more: int = 0) -> list[slice]:
+    def _moved(self) -> None:
+        self.bound_model = self.bound_model.to(self.device)
+
+    @property
+    def _run_numbers(self) -> Tensor:
+        return torch.arange(self.n_runs, device=self.device)
+
+    def _tiles(self, runs: Tensor | None = None, more: int = 0) -> tuple[Tensor, ...]:
         """Return the runs in groups whose work fits in memory, with ``more`` entries to come."""
-        n_bytes = self._working_bytes(self._ledger.rows.shape[1] + more)
+        n_bytes = self.bound_model.run_bytes(self._ledger.rows.shape[1] + more)
         memory.require(n_bytes, self.device, "one run's fit to its labels")
-        size = max(1, _TILE_BYTES.get(self.device.type, _TILE_BYTES["cpu"]) // n_bytes)
-        return [slice(first, first + size) for first in range(0, self.n_runs, size)]
+        runs = self._run_numbers if runs is None else runs
+        return runs.split(max(1, tile_bytes(self.device) // n_bytes)) if len(runs) else ()
 
-    def _working_bytes(self, n_entries: int) -> int:
-        dense, _, terms = self._pool.features
-        width, heads = dense.shape[1], self.n_classes or 1
-        side = n_entries if terms else min(n_entries, width)
-        candidates = min(self.n_rows, MOST_CANDIDATES // 2)
-        rows = (2 * n_entries + candidates) * (width + 4 * heads)
-        squares = 3 * side**2 + 2 * candidates**2 + 6 * min(n_entries, model.MOST_JUDGES) ** 2
-        return 8 * (
-            rows + squares + self.n_rows * (heads + 6) + heads * (terms.width if terms else 0)
-        )
-
-    def _models(self) -> Iterator[tuple[slice, model.Model]]:
-        return ((runs, self._model(runs)) for runs in self._tiles())
-
-    def _model(self, runs: slice) -> model.Model:
-        labels = self._ledger.of_runs(runs).labelled()
-        setting = self._setting(runs, model.judges(labels))
-        return model.Model(self._pool.features, labels, setting, self.n_classes)
-
-    def _setting(self, runs: slice, judges: Labels) -> Tensor:
-        """Choose each run's setting, unless these same labels have chosen it already."""
-        if "settings" not in self._prepared:
-            shape = (self.n_runs, 2 * model.MOST_JUDGES + len(model.FIRST_SETTING))
-            self._prepared["settings"] = judges.values.new_full(shape, torch.nan)
-        kept = self._prepared["settings"][runs]
-        room = (0, model.MOST_JUDGES - judges.rows.shape[1])
-        key = torch.cat([pad(judges.rows.double(), room, value=-1), pad(judges.values, room)], 1)
-        stale = (kept[:, : key.shape[1]] != key).any(1).nonzero()[:, 0]
-        if len(stale):
-            labels = Labels(*(part[stale] for part in judges))
-            chosen = model.choose_setting(self._pool.features, labels, self.n_classes)
-            kept[stale] = torch.cat([key[stale], chosen], 1)
-        return kept[:, key.shape[1] :].clone()
-
-    def _predictor(self) -> model.Predictor:
-        if "predictor" not in self._prepared:
-            tiles = [tile.predictor for _, tile in self._models()]
-            self._prepared["predictor"] = model.Predictor.joined(tiles)
-        return self._prepared["predictor"]
+    def _fits(self) -> Iterator[Any]:
+        return map(self.fitted, self._tiles())
 
     def _check_state(self, state: dict[str, Tensor]) -> None:
         super()._check_state(state)
-        if state["pool_digest"].tolist() != self.pool_digest.tolist():
+        if state["pool_digest"].tolist() not in self._digests:
             raise saving.StateError(
                 "this state is of another pool, so its row numbers would name other rows. "
                 "Build the sampler on the same rows, in the same order."
             )
+        if "class_rows" in state and not self.class_rows.cpu().equal(state["class_rows"].cpu()):
+            raise saving.StateError("this state has other class_rows. Build it with the same.")
         rows, labels, standing = (state[name] for name in _LEDGER)
         saving.check_shapes(state, dict.fromkeys(_LEDGER, (self.n_runs, rows.shape[1])))
         saving.check_range(state, "ledger_rows", -1, self.n_rows - 1)
@@ -138,9 +131,20 @@ class PoolRuns(Learner):
         if repeats.any() or stray.any() or not checks.are_known(labels, self.n_classes).all():
             raise saving.StateError("this state is damaged: its ledger contradicts itself.")
 
-    def _footprint(self, n_steps: int) -> Footprint:
-        predictor = 8 * (self.n_classes or 1) * self._pool.features.dense.shape[1]
-        return Footprint(17 * n_steps + 16 * model.MOST_JUDGES + predictor)
+    def _loaded(self, state: dict[str, Tensor], identity: saving.Identity) -> None:
+        super()._loaded(state, identity)
+        self.pool_digest.copy_(self.pool_digest.new_tensor(self._digests[0]))
+
+    def _earlier_coding(self, state: dict[str, Tensor]) -> Coding | None:
+        """Such a state's labels are class numbers, which a pool's own list of classes names."""
+        coding = self._coding
+        return coding and coding._replace(
+            is_open=coding.is_open and not (state["ledger_labels"] == 0).any()
+        )
+
+    def footprint(self, n_steps: int) -> Footprint:
+        """Beside this, the pool takes its rows, and tiles that fit the ceiling on memory."""
+        return Footprint(64 * n_steps + 8 * (self.n_classes or 1) * self.bound_model.width)
 
     # A pool's model is not linear in the rows, and it takes no stream.
 

@@ -1,73 +1,100 @@
 """Label a pool of rows, a batch at a time."""
 
-from functools import partial
-from typing import Any, Unpack
+from collections.abc import Callable, Iterable
+from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
+from tqdm import tqdm
 
-from torchbudget.core import inputs
+from torchbudget.core import inputs, saving
+from torchbudget.core.devices import card_of, device_for
 from torchbudget.core.errors import UsageError, warn
-from torchbudget.core.learner import LearnerOptions
-from torchbudget.core.settings import CAP, Domain, PerRun, SettingError
-from torchbudget.pool import checks, picking, quality
-from torchbudget.pool.auto.features import describe_pool
-from torchbudget.pool.auto.model import class_counts
-from torchbudget.pool.ledger import Ledger, places_of, stacked, taken
+from torchbudget.core.settings import CAP, Domain, PerRun, broadcast, check_switch
+from torchbudget.pool import checks, draws, parts, quality, variance
+from torchbudget.pool.ledger import Ledger
+from torchbudget.pool.models import MODELS, LeastSquares, Network, model_class
+from torchbudget.pool.picking import Round
 from torchbudget.pool.runs import PoolRuns
+from torchbudget.pool.strategies import STRATEGIES, Auto, Random, strategy_class
+from torchbudget.pool.strategy import PoolStrategy
 
-STRATEGIES = ("auto", "margin", "random")
-MAX_CLASSES = 4096
 _RARE = 0.1  # of an equal share of the pool
 _SHARE = Domain("must be a share from 0 to 1.", lambda v: 0 <= v <= 1)
+_QUIET_SECONDS = 5  # before a loop shows its progress unasked
 
 
 class PoolSampler(PoolRuns):
     """Choose which rows of a pool to label, and learn from their labels.
 
     Args:
-        x: The pool, [rows, features], dense or sparse and in any units.
-        n_classes: The labels are class numbers below this. None means a real target.
-        strategy: "auto", or a control: "margin" (the smallest gap) or "random".
+        x: The pool, [rows, features], dense or sparse; for a network, rows of any shape.
+        n_classes: The labels are class numbers below this; two may also be ±1 or booleans.
+            With neither this nor ``classes``, the target is a quantity.
+        strategy: "auto", the name of a known one, or a subclass of ``PoolStrategy``.
+        model: "auto", "logistic", or ``make(n_features, n_classes)``, which returns an nn.Module.
         audit: The share of picks made at random, from which ``accuracy`` is estimated.
         max_labels: A hard cap on the rows asked for.
+        classes: The classes as labels will name them, such as text.
+        class_rows: [classes, features], a row that describes each, such as its name's embedding.
+        more_classes: Go on searching for classes, even once ``n_classes`` have been seen.
+        cache: Keep the features of ``model="auto"`` on disk, for the next pool of these rows.
+        **options: ``seed``, ``dtype``, ``device``, and the strategy's and the model's parameters.
     """
 
     _family = "labels"
     _domains = {"audit": _SHARE, "max_labels": CAP}
     _budgets = ("max_labels",)
+    _contestants = ("strategy", "model")
     _default_dtype = torch.float64
-    _expects_more_classes = False  # than n_classes: `pick` knows only those that have turned up
+    _takes_any_parameter = True
 
     audit: Tensor
     max_labels: Tensor
+
+    parameters_for = staticmethod(parts.parameters_for)
 
     def __init__(
         self,
         x: Any,
         n_classes: int | None = None,
         *,
-        strategy: str = "auto",
+        strategy: str | type[PoolStrategy] = "auto",
+        model: str | Callable[..., torch.nn.Module] = "auto",
         audit: PerRun = 0.0,
         max_labels: PerRun = None,
-        **options: Unpack[LearnerOptions],
+        classes: Iterable[Any] | None = None,
+        class_rows: Any = None,
+        more_classes: bool = False,
+        cache: bool = False,
+        **options: Any,
     ) -> None:
-        if n_classes is not None:
-            n_classes = checks.whole_number("n_classes", n_classes, 2, MAX_CLASSES)
-        if strategy not in STRATEGIES:
-            raise SettingError("strategy", strategy, f"must be one of {', '.join(STRATEGIES)}.")
-        if strategy == "margin" and not n_classes:
-            raise SettingError("strategy", strategy, "needs classes: give n_classes.")
-        names, x = inputs.column_names(x), checks.table(x)
+        coding = checks.coding_for(n_classes, classes)
+        n_classes = len(coding.classes) if coding else None
+        parts.check_pair(strategy, model, n_classes, self._reserved_names())
+        names, x = inputs.column_names(x), checks.table(x, model_class(model) is Network)
         if not 1 <= len(x) <= checks.MAX_ROWS:
             raise UsageError(f"a pool has 1 to {checks.MAX_ROWS:,} rows, but x has {len(x):,}.")
-        super().__init__(x.shape[1], {"audit": audit, "max_labels": max_labels}, **options)
-        self.n_rows, self.n_classes, self.strategy = len(x), n_classes, strategy
-        self.feature_names = names
-        self._options = {"n_rows": len(x), "n_classes": n_classes or 0, "strategy": strategy}
+        self.strategy, self.model = strategy, model
+        settings = parts.take_parameters(strategy, model, options)
+        options["device"] = device_for(options.get("device"), x)
+        settings |= {"audit": audit, "max_labels": max_labels}
+        super().__init__(x.shape[1:].numel(), settings, **options)
+        self.n_rows, self.n_classes = len(x), n_classes
+        self.feature_names, self._coding = names, coding
+        self._row_shape, self._came_from_host = x.shape[1:], card_of(x) is None
+        self._options = {"n_rows": len(x), "n_classes": n_classes or 0}
+        self._options |= parts.names_of(strategy, model)
+        self._options["more_classes"] = check_switch("more_classes", more_classes)
         with self._working():
             rows = checks.finite_rows(x, self.device)
-            self._start(describe_pool(rows, not n_classes, self.device), checks.fingerprint(rows))
+            if class_rows is not None:
+                class_rows = parts.class_rows(class_rows, model, n_classes, self.n_features)
+                self.register_buffer("class_rows", class_rows.to(self.device, copy=True))
+            bound = parts.bound_model(model, rows, n_classes, self.device, class_rows, cache)
+            self._start(bound, checks.fingerprints(rows))
 
     @property
     def labels_queried(self) -> Tensor:
@@ -77,34 +104,41 @@ class PoolSampler(PoolRuns):
     @property
     def pending(self) -> Tensor:
         """The rows asked for and not yet told, [runs, n], padded with -1."""
-        return self._ledger.pending()
+        return self._beside_x(self._ledger.pending())
 
     @property
-    def labels(self) -> Tensor:
-        """Each row's label, [runs, rows], or NaN."""
-        rows, labels, _ = self._ledger
-        table = labels.new_full((self.n_runs, self.n_rows + 1), torch.nan)
-        return table.scatter_(1, rows + 1, labels)[:, 1:]
+    def labels(self) -> Any:
+        """Each row's label, [runs, rows], or NaN. For text it is a NumPy array, with None."""
+        table = self._ledger.label_table(self.n_rows)
+        if self._coding is None:
+            return table
+        labels = self._coding.decode(table.nan_to_num(0))
+        if isinstance(labels, Tensor):
+            return labels.double().masked_fill(table.isnan(), torch.nan)
+        return np.where(table.isnan().numpy(force=True), np.array(None), labels)
 
     @property
     def status(self) -> list[str]:
-        """For each run "ok", or "stalled" while it has labels and a class is not among them."""
-        if not self.n_classes:
-            return ["ok"] * self.n_runs
-        counts = class_counts(self._ledger.labelled(), self.n_classes)
-        return ["stalled" if f else "ok" for f in (counts.any(1) & ~counts.all(1)).tolist()]
+        """For each run "ok", "diverged" (a network), or "stalled" while a class has no label."""
+        with self._working():
+            seen = self._ledger.labelled().n_classes_seen.tolist()
+            found = ["stalled" if 0 < n < (self.n_classes or 0) else "ok" for n in seen]
+            if isinstance(self.bound_model, Network):
+                flags = torch.cat([self.bound_model.diverged(fit) for fit in self._fits()]).tolist()
+                found = ["diverged" if f else other for f, other in zip(flags, found, strict=True)]
+            return found
 
     def ask(self, n: int) -> Tensor:
         """Return the next rows to label, [runs, n]. None was asked for or told before.
 
         There are fewer when the pool or ``max_labels`` runs out, and -1 pads a run that has fewer
-        than another.
+        than another. They are on the host if the pool's rows were, and so can index its labels.
         """
         n = checks.whole_number("n", n, 0)
         with self._working():
             ledger, rows = self._asking(torch.full_like(self.seed, n))
-            self._commit(ledger)
-            return rows
+            self._commit(ledger, self._coding)
+            return self._beside_x(rows)
 
     def tell(self, rows: Any, labels: Any) -> None:
         """Take labels, in any order: answers, corrections, or those of rows never asked for.
@@ -115,53 +149,75 @@ class PoolSampler(PoolRuns):
         """
         with self._working():
             rows = torch.atleast_1d(checks.row_numbers(rows, self.n_rows, self.device))
-            labels = torch.atleast_1d(checks.label_values(labels, "labels", self.device))
-            n = rows.shape[-1]
-            if not {rows.shape, labels.shape} <= {(n,), (1, n), (self.n_runs, n)}:
+            cells, n = checks.label_cells(labels, "labels"), rows.shape[-1]
+            if not {rows.shape, cells.shape or (1,)} <= {(n,), (1, n), (self.n_runs, n)}:
                 raise UsageError(
                     f"rows and labels must each be [n] or [{self.n_runs}, n], but they are "
-                    f"{list(rows.shape)} and {list(labels.shape)}."
+                    f"{list(rows.shape)} and {list(cells.shape)}."
                 )
-            rows, labels = rows.expand(self.n_runs, n), labels.expand(self.n_runs, n)
-            checks.require_known(labels[rows >= 0], "labels", self.n_classes)
-            self._commit(self._ledger.told(rows, labels))
+            rows = rows.expand(self.n_runs, n)
+            labels, coding = self._encoded(cells, rows >= 0, "labels")
+            self._commit(self._ledger.told(rows, labels), coding)
 
     def learn(  # type: ignore[override]
-        self, y: Any, n_labels: int | None = None, batch: int = 10, *, until_settled: bool = False
+        self,
+        y: Any,
+        n_labels: PerRun = None,
+        batch: int = 10,
+        *,
+        until_settled: bool = False,
+        on_round: Callable[[Self], object] | None = None,
+        progress: bool | None = None,
     ) -> None:
         """Simulate ``ask`` and ``tell`` until ``n_labels`` rows have been asked for in all.
 
         Args:
             y: [rows] or [runs, rows]. Only the labels asked for have any effect.
-            n_labels: Default: ``max_labels``, or else the whole pool.
+            n_labels: One number, or one a run. Default: ``max_labels``, or else the whole pool.
             batch: The rows asked for at a time.
             until_settled: Stop each run early, once it has ``settled``.
+            on_round: Called with the pool after each round. It may raise, to stop there.
+            progress: Show a progress bar. Default: once the loop has taken a few seconds.
         """
-        y = checks.label_values(y, "y", self.device)
+        parts.refuse_own_loop(type(self), PoolSampler)
+        y = checks.label_cells(y, "y")
         if y.shape not in ((self.n_rows,), (self.n_runs, self.n_rows)):
             raise UsageError(
                 f"y must hold a label for each of the pool's {self.n_rows:,} rows, but it is "
                 f"{list(y.shape)}. A pool has its rows already: call learn(y, n_labels)."
             )
-        checks.require_known(y, "y", self.n_classes)
-        goal = self.n_rows if n_labels is None else checks.whole_number("n_labels", n_labels, 0)
+        y, coding = self._encoded(y, None, "y")
+        goal = broadcast({"n_labels": n_labels}, {"n_labels": CAP})["n_labels"].to(self.device)
+        if len(goal) not in (1, self.n_runs):
+            raise UsageError(f"n_labels takes one number, or one for each of {self.n_runs} runs.")
         batch = checks.whole_number("batch", batch, 1)
-        while True:
-            with self._working():
-                counts = (goal - self.labels_queried).clamp(0, batch)
-                ledger, rows = self._asking(counts * ~self.settled() if until_settled else counts)
-                if not rows.shape[1]:
-                    return
-                labels = y.expand(self.n_runs, -1).gather(1, rows.clamp_min(0))
-                self._commit(ledger.told(rows, labels))
+        total = int(self._affordable(goal - self.labels_queried).max())
+        delay = 0 if progress else _QUIET_SECONDS
+        with tqdm(total=total, unit=" labels", delay=delay, disable=progress is False) as bar:
+            while True:
+                with self._working():
+                    counts = (goal - self.labels_queried).clamp(0, batch)
+                    ledger, rows = self._asking(
+                        counts * ~self.settled() if until_settled else counts
+                    )
+                    if not rows.shape[1]:
+                        return
+                    labels = y.expand(self.n_runs, -1).gather(1, rows.clamp_min(0))
+                    self._commit(ledger.told(rows, labels), coding)
+                bar.update(rows.shape[1])
+                if on_round:
+                    on_round(self)
 
     def forward(self, x: Any) -> Tensor:
-        """Return margins about ±1, [n, runs, classes]; for a real target, [n, runs]."""
-        margins = self._outputs(x, as_probabilities=False)
-        return 2 * margins + (2 / self.n_classes - 1) if self.n_classes else margins[..., 0]
+        """Return [n, runs, classes]: margins about ±1, or logits from a probe or a network.
+
+        For a quantity, return its values, [n, runs].
+        """
+        outputs = self._outputs(x, as_probabilities=False)
+        return outputs if self.n_classes else outputs[..., 0]
 
     def predict_proba(self, x: Any) -> Tensor:
-        """Return probabilities, [n, runs, classes]."""
+        """Return probabilities, [n, runs, classes], in the order of ``classes``."""
         self._require_classes("predict_proba")
         return self._outputs(x, as_probabilities=True)
 
@@ -191,7 +247,7 @@ class PoolSampler(PoolRuns):
         1 is no change. It is NaN before 100 labels, and while one class is predicted throughout.
         """
         with self._working():
-            return torch.cat([quality.stability(model) for _, model in self._models()])
+            return torch.cat([quality.stability(model) for model in self._fits()])
 
     def settled(self) -> Tensor:
         """Return the stopping signal, [runs]: every class is seen, and ``stability`` is high."""
@@ -201,48 +257,84 @@ class PoolSampler(PoolRuns):
 
     def extra_repr(self) -> str:
         about = f"n_rows={self.n_rows}, n_features={self.n_features}, n_classes={self.n_classes}"
-        return f"{about}, n_runs={self.n_runs}, strategy={self.strategy!r}"
+        strategy, model = self._options["strategy"], self._options["model"]
+        return f"{about}, n_runs={self.n_runs}, strategy={strategy!r}, model={model!r}"
+
+    @classmethod
+    def _blank(cls, saved: saving.Saved) -> Self:
+        if saved.x is None:
+            raise UsageError("a pool's file does not hold its rows. Pass them: load(path, x).")
+        options, state = (
+            {"model": "auto", "more_classes": False} | saved.identity.options,
+            saved.state,
+        )
+        strategy, model = (
+            options[key] if options[key] in known else saved.own(options[key])
+            for key, known in (("strategy", STRATEGIES), ("model", MODELS))
+        )
+        keys = {name: state[name] for name in cls.parameters_for(strategy, model)}
+        keys |= cls._settings_in(state) | {"class_rows": state.get("class_rows")}
+        keys |= {"strategy": strategy, "model": model, "more_classes": options["more_classes"]}
+        keys |= {"dtype": saved.dtype, "device": saved.device, "backend": saved.backend}
+        return cls(saved.x, options["n_classes"] or None, **keys)  # type: ignore[arg-type]
+
+    def _encoded(self, cells: Any, used: Tensor | None, name: str) -> tuple[Tensor, Any]:
+        is_blank = not self.examples_seen.any()
+        values, coding = checks.label_values(cells, used, name, self._coding, is_blank)
+        return values.to(self.device), coding
+
+    def _beside_x(self, rows: Tensor) -> Tensor:
+        return rows.cpu() if self._came_from_host else rows
+
+    def _affordable(self, counts: Tensor) -> Tensor:
+        asked, entries = self._ledger.n_asked, self._ledger.n_entries
+        return counts.minimum(self.max_labels - asked).minimum(self.n_rows - entries).clamp_min(0)
 
     def _asking(self, counts: Tensor) -> tuple[Ledger, Tensor]:
         """Return the ledger with these many more rows asked for, and those rows."""
-        ledger = self._ledger
-        asked, entries = ledger.n_asked, ledger.n_entries
-        counts = counts.minimum(self.max_labels - asked).minimum(self.n_rows - entries).clamp_min(0)
+        ledger, entries, counts = self._ledger, self._ledger.n_entries, self._affordable(counts)
         self._require_room(int((entries + counts).max()))
-        share = torch.ones_like(self.audit) if self.strategy == "random" else self.audit
-        audited = picking.part_of(counts, share, ledger)
-        by_variance = partial(picking.by_variance, expects_more_classes=self._expects_more_classes)
-        pick = picking.by_margin if self.strategy == "margin" else by_variance
-        tiles = []
-        for runs in self._tiles(int(counts.max())):
-            tile, seed, rest = ledger.of_runs(runs), self.seed[runs], (counts - audited)[runs]
-            if audited[runs].any():
-                tile = picking.at_random(tile, seed, audited[runs], self.n_rows)
-            if rest.any():
-                tile = pick(tile, seed, rest, self._model(runs))
-            tiles.append(tile.rows)
-        rows = stacked(tiles, -1)
-        is_new = torch.arange(rows.shape[1], device=self.device) >= entries[:, None]
-        rows = taken(rows, places_of(is_new & (rows >= 0)), -1)
+        is_random = strategy_class(self.strategy) is Random
+        audited = counts if is_random else draws.part_of(counts, self.audit, ledger)
+        rows = counts.new_full((self.n_runs, most := int(counts.max())), -1)
+        places = entries[:, None] + torch.arange(most, device=self.device)
+        for runs in self._tiles(counts.nonzero()[:, 0], most):
+            tile, rest = ledger.of_runs(runs), (counts - audited)[runs]
+            tile = draws.at_random(tile, self.seed[runs], audited[runs], self.n_rows)
+            tile = self._picking(tile, runs, rest) if rest.any() else tile
+            rows[runs] = pad(tile.rows, (0, most), value=-1).gather(1, places[runs])
         return ledger.asking(rows), rows
+
+    def _picking(self, tile: Ledger, runs: Tensor, counts: Tensor) -> Ledger:
+        strategy, model, fit = strategy_class(self.strategy), self.bound_model, self.fitted(runs)
+        if strategy is Auto and isinstance(model, LeastSquares):
+            more_classes = self._options["more_classes"] or self._expects_more_classes
+            return variance.by_variance(tile, self.seed[runs], counts, fit, more_classes)
+        about = self._settings(runs), runs.tolist(), self._kept
+        return Round(tile, self.n_rows, model, fit, *about).asking(strategy, counts)
+
+    def _decide(self, x: Any) -> Tensor:
+        return self._outputs(x, as_probabilities=False).argmax(-1)
 
     def _outputs(self, x: Any, as_probabilities: bool) -> Tensor:
         x = inputs.as_tensor(inputs.in_order(x, self.feature_names), "x")
-        inputs.check_width(x, self.n_features)
-        table = x.reshape(-1, self.n_features) if x.layout == torch.strided else checks.table(x)
+        n_axes = len(self._row_shape)
+        if n_axes == 1:
+            inputs.check_width(x, self.n_features)
+        elif x.shape[-n_axes:] != self._row_shape:
+            raise UsageError(f"x is {list(x.shape)}, but each row must be {list(self._row_shape)}.")
+        table = x.reshape(-1, *self._row_shape) if x.layout == torch.strided else checks.table(x)
         with self._working():
-            rows, predictor = checks.finite_rows(table, self.device), self._predictor()
-            outputs = torch.cat([predictor(part) for part in self._pool.mapping.in_parts(rows)])
-            if as_probabilities:
-                outputs = predictor.probabilities(outputs)
-        shape = (*x.shape[:-1], *outputs.shape[1:])
+            rows = checks.finite_rows(table, self.device)
+            outputs = self.bound_model.predict(rows, self._fits(), self._kept, as_probabilities)
+        shape = (*x.shape[:-n_axes], *outputs.shape[1:])
         return outputs.reshape(shape).to(torch.promote_types(x.dtype, self.dtype))
 
     def _audit(self) -> quality.Audit:
         with self._working():
             tiles = [
-                quality.audit(model, self._ledger.of_runs(runs), self.seed[runs])
-                for runs, model in self._models()
+                quality.audit(self.fitted(runs), self._ledger.of_runs(runs), self.seed[runs])
+                for runs in self._tiles()
             ]
             found = quality.Audit(*map(torch.cat, zip(*tiles, strict=True)))
             # With no audit, a picked row that comes first in the random order is no sample.
@@ -256,3 +348,17 @@ class PoolSampler(PoolRuns):
     def _require_classes(self, name: str) -> None:
         if not self.n_classes:
             raise UsageError(f"{name} is for classes, but this pool was built with no n_classes.")
+
+    # MOVING: until `pick` and the saved models use `fitted` and `bound_model`.
+    _expects_more_classes = False
+    _footprint = PoolRuns.footprint
+    _pool = property(lambda self: self.bound_model.described)
+
+    def _models(self) -> Any:
+        return ((runs, self.fitted(runs)) for runs in self._tiles())
+
+    def _predictor(self) -> Any:
+        return self.fitted().predictor
+
+
+MAX_CLASSES = 4096  # MOVING

@@ -1,0 +1,158 @@
+"""Train many copies of a network at once by AdamW, each on its own rows and random stream."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from torchbudget.core import philox
+from torchbudget.pool.models.base import Settings
+
+State: TypeAlias = dict[str, Tensor]  # parameters, then buffers
+
+MOST_ROWS = 256  # in one step. More labels are shuffled into equal batches
+_BETAS, _EPSILON = (0.9, 0.999), 1e-8
+_LANES = 64  # a run's parameters fill whole vectors, so they round alike in any batch
+_DROPOUTS = {
+    functional.dropout: 0,  # how many trailing axes share a draw
+    functional.dropout1d: 1,
+    functional.dropout2d: 2,
+    functional.dropout3d: 3,
+}
+
+
+class Lesson(NamedTuple):
+    inputs: Callable[[Tensor], Tensor]  # the rows of these numbers
+    rows: Tensor  # [runs, n]
+    targets: Tensor  # [runs, n]
+    has_classes: bool
+    words: Tensor  # [runs, 2], random
+
+
+def state_of(network: nn.Module) -> State:
+    return dict(network.named_parameters()) | dict(network.named_buffers())
+
+
+def forward(network: nn.Module, state: State, x: Tensor, with_features: bool) -> tuple[Any, Tensor]:
+    """Return the outputs, and if wanted what entered the last linear layer."""
+    if not with_features:
+        return functional_call(network, state, (x,)), x.new_empty(len(x), 0)
+    with _LastLinear() as seen:
+        outputs = functional_call(network, state, (x,))
+    return outputs, x.new_empty(len(x), 0) if seen.input is None else seen.input.flatten(1)
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def train(
+    network: nn.Module, state: State, lesson: Lesson, settings: Settings, by_vmap: bool
+) -> State:
+    """Return the trained state. Each tensor has an axis of runs, of which one if not by vmap."""
+    names = [name for name, part in network.named_parameters() if part.requires_grad]
+    state = {name: part.clone() for name, part in state.items()}
+    optimiser = _AdamW([state[name] for name in names], settings["lr"], settings["weight_decay"])
+    state |= dict(zip(names, optimiser.parameters, strict=True))
+    noise = torch.Generator().manual_seed(0)
+    keys = (lesson.words - 2**31).int() | 1
+    network.train()
+
+    def one(own: State, x: Tensor, key: Tensor) -> Tensor:
+        with _OwnDropout(noise, key):
+            return functional_call(network, own, (x,))
+
+    def alone(own: State, x: Tensor, _: Tensor) -> Tensor:
+        return functional_call(network, {name: part[0] for name, part in own.items()}, (x[0],))
+
+    for x, targets in _batches(lesson, int(settings["epochs"][0])):
+        outputs = (torch.vmap(one) if by_vmap else alone)(state, x.clone(), keys)
+        outputs = outputs.reshape(targets.numel(), -1)
+        if lesson.has_classes:
+            loss = functional.cross_entropy(outputs, targets.flatten().long(), reduction="sum")
+        else:
+            loss = (outputs[:, 0] - targets.flatten()).square().sum()
+        loss = loss / targets.shape[1]
+        optimiser.step(torch.autograd.grad(loss, optimiser.parameters, allow_unused=True))
+    return {name: part.detach() for name, part in state.items()}
+
+
+def _batches(lesson: Lesson, n_epochs: int) -> Iterator[tuple[Tensor, Tensor]]:
+    rows, targets, n = lesson.rows, lesson.targets.clone(), lesson.rows.shape[1]
+    if n == 1:  # batch norm needs two rows
+        rows, targets = rows.expand(-1, 2), targets.expand(-1, 2)
+    if n <= MOST_ROWS:
+        yield from [(lesson.inputs(rows), targets)] * n_epochs
+        return
+    seed = lesson.words[:, 1]
+    for epoch in range(n_epochs):
+        order = philox.words(seed, torch.full_like(seed, epoch), n).argsort(stable=True)
+        for places in order.tensor_split(-(-n // MOST_ROWS), 1):
+            yield lesson.inputs(rows.gather(1, places)), targets.gather(1, places)
+
+
+class _AdamW:
+    """torch's, with a rate and a decay for each run, on one flat tensor."""
+
+    def __init__(self, parameters: list[Tensor], lr: Tensor, decay: Tensor) -> None:
+        sizes = [part[0].numel() for part in parameters]
+        sizes.append(-sum(sizes) % _LANES)
+        self._flat = parameters[0].new_zeros(len(lr), sum(sizes))
+        self._gradient, self._mean, self._square = (torch.zeros_like(self._flat) for _ in range(3))
+
+        def views(flat: Tensor) -> list[Tensor]:
+            pairs = zip(flat.split(sizes, 1), parameters, strict=False)
+            return [own.view(part.shape) for own, part in pairs]
+
+        pairs = zip(views(self._flat), parameters, strict=True)
+        self.parameters = [own.copy_(part).detach().requires_grad_() for own, part in pairs]
+        self._gradients, self._n_steps = views(self._gradient), 0
+        self._lr, self._shrink = (
+            part[:, None].to(self._flat.dtype) for part in (lr, 1 - lr * decay)
+        )
+
+    @torch.no_grad()
+    def step(self, gradients: tuple[Tensor | None, ...]) -> None:
+        for own, gradient in zip(self._gradients, gradients, strict=True):
+            own.zero_() if gradient is None else own.copy_(gradient)
+        self._n_steps += 1
+        first, second = (1 - beta**self._n_steps for beta in _BETAS)
+        self._mean.lerp_(self._gradient, 1 - _BETAS[0])
+        self._square.mul_(_BETAS[1]).addcmul_(self._gradient, self._gradient, value=1 - _BETAS[1])
+        step = torch.sqrt(self._square, out=self._gradient).add_(_EPSILON * second**0.5)
+        torch.div(self._mean, step, out=step)
+        self._flat.mul_(self._shrink).addcmul_(step, self._lr, value=-(second**0.5) / first)
+
+
+class _OwnDropout(TorchFunctionMode):
+    """Dropout from a run's own stream, which vmap's randomness is not.
+
+    All runs share random words. Times a run's odd key, they are as random, and its own.
+    """
+
+    def __init__(self, noise: torch.Generator, key: Tensor) -> None:
+        super().__init__()
+        self._noise, self._key = noise, key
+
+    def __torch_function__(self, function: Any, _: Any, given: Any = (), named: Any = None) -> Any:
+        if function not in _DROPOUTS or not named["training"] or not 0 < named["p"] < 1:
+            return function(*given, **named or {})
+        x, p, n_shared = given[0], named["p"], _DROPOUTS[function]
+        shape = x.shape[: x.dim() - n_shared] + (1,) * n_shared
+        words = torch.randint(
+            -(2**31), 2**31, shape, generator=self._noise, dtype=torch.int32, device="cpu"
+        )
+        is_kept = words.to(x.device) * self._key[0] >= int((p - 0.5) * 2**32)
+        scale = is_kept.to(x.dtype) / (1 - p)
+        return x.mul_(scale) if named["inplace"] else x * scale
+
+
+class _LastLinear(TorchFunctionMode):
+    input: Tensor | None = None
+
+    def __torch_function__(self, function: Any, _: Any, given: Any = (), named: Any = None) -> Any:
+        if function is functional.linear:
+            self.input = given[0]
+        return function(*given, **named or {})
