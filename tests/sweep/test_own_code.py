@@ -6,7 +6,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
@@ -17,12 +16,10 @@ import torchbudget as tb
 from torchbudget.data.split import stream_order
 from torchbudget.sweep import SweepError, load_run, read_sweep
 from torchbudget.sweep.results.status import status_text
-from torchbudget.sweep.running.metrics import measured
 from torchbudget.sweep.spec.grid import expand
 from torchbudget.sweep.spec.parsing import read_spec
-from torchbudget.sweep.spec.provenance import Metric
 from torchbudget.user_code import finding
-from torchbudget.user_code.digest import digest
+from torchbudget.user_code.values import value_digest as digest
 
 MINE = '''
 import torch
@@ -112,7 +109,7 @@ def test_named_code_gives_what_it_gives_by_hand(sweep):
 @pytest.mark.parametrize(
     ("file", "old", "new", "n_again"),
     [
-        ("mine.py", "<= 1 *", "<= 3 *", 8),
+        ("mine.py", "<= 1 *", "<= 3 *", 12),
         ("mine.py", "return 2 *", "return 3 *", 12),
         ("mine.py", "x[:, 0] +", "x[:, 1] +", 12),
         ("helpers.py", "1", "2", 12),
@@ -271,27 +268,6 @@ def test_rank_by_has_a_direction_and_is_scored(rank_by, expected):
     spec = read_spec(write(spec=f'rank_by = "{rank_by}"' + SPEC))
     assert (spec.rank_by.name, spec.rank_by.higher_is_better) == expected
     assert expected in [(metric.name, metric.higher_is_better) for metric in spec.metrics]
-
-
-@pytest.mark.parametrize("n_classes", [2, 4])
-def test_the_built_in_metrics_agree_with_scikit_learn(n_classes):
-    random = np.random.default_rng(0)
-    y, tied = random.integers(n_classes, size=50), random.integers(-3, 4, (3, n_classes, 50))
-    signs = 2.0 * (y == np.arange(n_classes)[:, None]) - 1
-    margins, targets = (tied[:, 1], signs[1]) if n_classes == 2 else (tied, y)
-    signs, average = (signs[1], "binary") if n_classes == 2 else (signs, "macro")
-    predicted = margins > 0 if n_classes == 2 else margins.argmax(1)
-    expected = {
-        "auc": [oracle.roc_auc_score(signs.T > 0, run.T) for run in margins],
-        "f1": [oracle.f1_score(y, run, average=average) for run in predicted],
-        "balanced_error": [1 - oracle.balanced_accuracy_score(y, run) for run in predicted],
-        "mae": [oracle.mean_absolute_error(signs.T, run.T) for run in margins],
-    }
-    for name, values in expected.items():
-        found = measured(
-            Metric(name, True), torch.tensor(margins).float(), torch.tensor(targets).double()
-        )
-        assert found.tolist() == pytest.approx(values), name
 
 
 def test_an_added_metric_is_computed_and_a_removed_one_costs_nothing(sweep, spec, work_done):

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from torchbudget.core.registry import learner_classes
+from torchbudget.registry import learner_classes
 from torchbudget.sweep import SweepError, read_sweep
 from torchbudget.sweep.spec.grid import expand
 from torchbudget.sweep.spec.parsing import EXAMPLES, read_spec

@@ -1,170 +1,47 @@
-"""A digest of what a user's class or function does.
+"""A digest of a user's class or function. A stored run counts only while this stays the same.
 
-It is taken from the live objects and not from files, so it serves a notebook too, and always
-describes the code that runs. It follows the helpers, constants and tensors that the code names,
-but not into other installed packages. Comments, docstrings and line numbers do not count.
+It covers the syntax of every file of the user's that the code imports, what the code gives on a
+fixed probe, and the live objects, which are all that there is of a notebook's code.
 """
 
-import dis
-import hashlib
-import importlib
-import importlib.util
-import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable
 from contextlib import suppress
-from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor
+from torchbudget.user_code import modules
+from torchbudget.user_code.values import FormerWalk, Walk, value_digest
 
-from torchbudget.user_code.finding import is_users
-
-_PLAIN = (type(None), bool, int, float, complex, str, bytes, range, torch.dtype, torch.device)
-_GROWING = {"append", "add", "extend", "update", "setdefault", "pop", "clear"}
-_ITEM_STORES = {"STORE_SUBSCR", "COPY"}  # the second begins `counts[key] += 1`
+_FRAMEWORKS = ("torchbudget", "torch", "torchvision", "sklearn", "numpy", "scipy", "functools")
 
 
-def digest(value: Any) -> str:
-    walk = _Walk(str(getattr(value, "__module__", "")).partition(".")[0])
-    walk.add(value)
-    return walk.hash.hexdigest()[:32]
+def files_behind(value: Any) -> dict[str, modules.File]:
+    """Return the files that define the code or anything that it holds, and all that they import."""
+    walk = _walked(value)
+    return modules.files_of(walk.modules, walk.package)
 
 
-class _Walk:
-    def __init__(self, package: str) -> None:
-        self.hash = hashlib.sha256()
-        self._package = None if package == "torchbudget" else package  # followed though installed
-        self._seen: dict[int, Any] = {}  # holds each object, so that no other takes its id
-
-    def add(self, *values: Any) -> None:
-        for value in values:
-            if isinstance(value, _PLAIN):
-                self.hash.update(f"{value!r};".encode())
-            elif type(value) is tuple:
-                self.add(len(value), *value)
-            elif id(value) not in self._seen:
-                self._seen[id(value)] = value
-                self._add_object(value)
-            else:
-                self.add("again", getattr(value, "__name__", None))
-
-    def _add_object(self, value: Any) -> None:
-        if isinstance(value, Tensor):
-            self._add_tensor(value.detach().cpu())
-        elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
-            self.add(str(value.dtype), value.shape)
-            self.hash.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
-        elif type(value) in (set, frozenset):
-            self.add(*sorted(map(digest, value)))
-        elif type(value) in (list, dict):
-            self.add(tuple(value.items() if isinstance(value, dict) else value))
-        elif isinstance(value, CodeType):
-            self.add(value.co_varnames, value.co_argcount)
-            for instruction in dis.get_instructions(value):
-                self.add(instruction.opname, instruction.argval)
-        elif isinstance(value, FunctionType) and self._follows(value):
-            self._add_function(value)
-        elif isinstance(value, type) and self._follows(value):
-            members = (
-                (name, member)
-                for name, member in vars(value).items()
-                if not name.startswith(("__", "_abc_")) or isinstance(member, FunctionType)
-            )
-            self.add(value.__bases__, *sorted(members, key=lambda pair: pair[0]))
-        elif isinstance(value, type | ModuleType):
-            self.add(value.__name__)
-        elif isinstance(value, property):
-            self.add(value.fget)
-        elif callable(value) and hasattr(value, "__wrapped__"):  # a static method or a decorator's
-            self.add(value.__wrapped__)
-        elif isinstance(value, classmethod):
-            self.add(value.__func__)
-        elif isinstance(value, FunctionType):
-            self.add(value.__name__)
-        else:
-            self._add_instance(value)
-
-    def _add_instance(self, value: Any) -> None:
-        self.add(type(value))
-        try:
-            parts = value.__reduce_ex__(4)  # what a copy would be made from
-        except Exception:  # such as an open file, or a lock
-            return
-        for part in [parts] if isinstance(parts, str) else parts:
-            self.add(tuple(part) if isinstance(part, Iterator) else part)
-
-    def _add_tensor(self, tensor: Tensor) -> None:
-        self.add(tensor.dtype, tuple(tensor.shape))
-        if tensor.layout != torch.strided:
-            entries = tensor.to_sparse_coo().coalesce()
-            self.add(entries.indices(), entries.values())
-        elif tensor.numel():
-            self.add(tensor.contiguous().reshape(-1).view(torch.uint8).numpy())
-
-    def _add_function(self, function: FunctionType) -> None:
-        self.add(function.__code__, function.__defaults__, function.__kwdefaults__)
-        steps = list(_instructions(function.__code__))
-        words = sorted({step.argval for step in steps if step.opcode in dis.hasname})
-        scope = {word: function.__globals__[word] for word in _globals(function, steps)}
-        for name, cell in zip(
-            function.__code__.co_freevars, function.__closure__ or (), strict=True
-        ):
-            with suppress(ValueError):  # not yet bound
-                scope[name] = cell.cell_contents
-        for name in _scratch(steps, scope):
-            del scope[name]
-        for value in (*scope.values(), *_imports(steps)):
-            self._add_named(value, words)
-
-    def _add_named(self, value: Any, words: list[str], inside: tuple[Any, ...] = ()) -> None:
-        """Add a value, and of a user's module those members that the code may name."""
-        self.add(value)
-        if isinstance(value, ModuleType) and value not in inside and self._follows(value):
-            for word in words:
-                if word in vars(value):
-                    self._add_named(vars(value)[word], words, (*inside, value))
-
-    def _follows(self, value: Any) -> bool:
-        name = str(value.__name__ if isinstance(value, ModuleType) else value.__module__)
-        if name == "__main__" or name.partition(".")[0] == self._package:
-            return True
-        if isinstance(value, FunctionType):
-            return is_users(value.__code__.co_filename)
-        module = value if isinstance(value, ModuleType) else sys.modules.get(name)
-        return module is None or is_users(getattr(module, "__file__", None))
+def digest(value: Any, probe: Callable[[Any], Any]) -> str:
+    outcome = probe(value)  # first, since code may set itself up at its first call
+    walk = _walked(value)
+    files = modules.files_of(walk.modules, walk.package)
+    syntax = tuple((name, files[name].syntax) for name in sorted(files))
+    return value_digest((walk.digest(), syntax, outcome))
 
 
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)
+def former_digest(value: Any) -> str | None:
+    """Return the digest by which a directory of format 2 knows this code."""
+    package = _package(value)
+    with suppress(RecursionError):
+        return FormerWalk("" if package == "torchbudget" else package).add(value).digest()
+    return None
 
 
-def _globals(function: FunctionType, steps: list[dis.Instruction]) -> list[str]:
-    loaded = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-    return sorted(loaded & function.__globals__.keys())
+def _walked(value: Any) -> Walk:
+    package = _package(value)
+    with suppress(RecursionError):  # a large library, which is then known by name
+        return Walk("" if package in _FRAMEWORKS else package).add(value)
+    return Walk("").add(value)
 
 
-def _scratch(steps: list[dis.Instruction], scope: Mapping[str, Any]) -> set[str]:
-    """Return the caches and logs that the code itself writes to. Running it must not change it."""
-    written = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
-    for load, second, third in zip(steps, steps[1:], steps[2:], strict=False):
-        if load.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
-            grows = second.opcode in dis.hasname and second.argval in _GROWING
-            if isinstance(scope.get(load.argval), list | dict | set) and (
-                grows or third.opname in _ITEM_STORES
-            ):
-                written.add(load.argval)
-    return written & scope.keys()
-
-
-def _imports(steps: list[dis.Instruction]) -> Iterator[ModuleType]:
-    """Yield the users' modules that a function imports in its body."""
-    for name in sorted({step.argval for step in steps if step.opname == "IMPORT_NAME"}):
-        with suppress(Exception):  # the function's own call will report it
-            found = importlib.util.find_spec(name.partition(".")[0])
-            if found and found.has_location and is_users(found.origin):
-                yield importlib.import_module(name)
+def _package(value: Any) -> str:
+    return str(getattr(value, "__module__", "")).partition(".")[0]

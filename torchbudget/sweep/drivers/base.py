@@ -147,7 +147,7 @@ class Driver:
         return curve_steps(curve, self.job.shape.n_rows)
 
     def block_steps(self, most: int, step: int) -> int:
-        """Return the steps of about half a second, from sizes and never from a clock."""
+        """Return the steps of about half a second. No result may depend on a clock."""
         return most
 
     def advance(self, start: int, stop: int, scored: bool) -> None:

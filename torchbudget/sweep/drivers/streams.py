@@ -1,21 +1,26 @@
 """The learners that take a stream of rows. Each step is one row."""
 
+import math
+import time
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torchbudget.core.description import Role, coefficients, describe, footprint
+from torchbudget.core.description import Role, describe
 from torchbudget.core.errors import UsageError
 from torchbudget.core.learner import Learner
-from torchbudget.core.registry import learner_classes
 from torchbudget.data.source import Dataset, Generator, Source
 from torchbudget.labels import OneVsRest
+from torchbudget.registry import learner_classes
 from torchbudget.sweep.drivers.base import Driver, Job, Predictor, Rows, Size
 from torchbudget.sweep.drivers.pilot import Pilot
 
 BLOCK_OF_SUMS = 2**15  # steps; folds that overlap within one call share their products
+_BLOCK_SECONDS = 0.6
+_FIRST_TIMED_BLOCK = 4
+_REGRET_GRAIN = 2.0**-28
 
 
 class StreamDriver(Driver):
@@ -42,7 +47,7 @@ class StreamDriver(Driver):
                 'Use adaptive-moments with empty = "skip".'
             )
         n_rows = job.shape.n_rows
-        state_bytes, sums_bytes = footprint(inner(_build(job, np.array([n_rows]))), n_rows)
+        state_bytes, sums_bytes = _build(job, np.array([n_rows])).footprint(n_rows)
         return Size(state_bytes, sums_bytes and sums_bytes + 24 * min(n_rows, BLOCK_OF_SUMS))
 
     def __init__(self, job: Job, rows: Rows) -> None:
@@ -50,14 +55,25 @@ class StreamDriver(Driver):
         self.lengths = rows.lengths
         self.module = self._built()
         self.learner: Any = inner(self.module)
+        self._timed_steps = _FIRST_TIMED_BLOCK
+
+    def block_steps(self, most: int, step: int) -> int:
+        # No size bounds a step of a user's code, and its results are the same however it is cut.
+        if self.learner.runs_users_code:
+            return min(most, self._timed_steps)
+        x = None if self.job.shape.generated else self.rows.block(step, step + 1)["x"]
+        return min(most, _power_of_two(_BLOCK_SECONDS / self.learner.step_seconds(x)))
 
     def advance(self, start: int, stop: int, scored: bool) -> None:
-        self.module.learn(**self.rows.block(start, stop))
+        started = time.perf_counter()
+        self._learn(start, stop, scored)
+        in_time = (stop - start) * _BLOCK_SECONDS / max(time.perf_counter() - started, 1e-6)
+        self._timed_steps = _power_of_two(min(in_time, 4 * self._timed_steps, 2**30))
 
     def predictor(self, runs: np.ndarray) -> Predictor:
         is_whole = len(runs) == len(self.lengths)
         module = self.module if is_whole else self.module.select(torch.from_numpy(runs))
-        return Predictor(module, coefficients(inner(module)))
+        return Predictor(module, module.coefficients())
 
     def state(self) -> dict[str, Tensor]:
         return self.learner.state_dict(keep_vars=True)
@@ -67,6 +83,9 @@ class StreamDriver(Driver):
 
     def _built(self) -> Any:
         return _build(self.job, self.lengths)
+
+    def _learn(self, start: int, stop: int, scored: bool) -> None:
+        raise NotImplementedError
 
 
 class SamplerDriver(StreamDriver):
@@ -83,11 +102,13 @@ class SamplerDriver(StreamDriver):
         self._regret = torch.zeros(len(job.seeds), dtype=torch.float64, device=job.device)
         self._has_regret = False
 
-    def advance(self, start: int, stop: int, scored: bool) -> None:
+    def _learn(self, start: int, stop: int, scored: bool) -> None:
         block = self.rows.block(start, stop)
         best = self.rows.best_margins(block) if scored else None
         trace = self.module.learn(**block, trace=best is not None)
         if best is not None:
+            if self.learner.runs_users_code:  # these sums are exact, wherever the clock cuts them
+                best = (best.double() / _REGRET_GRAIN).round_().mul_(_REGRET_GRAIN)
             self._regret += _regret(trace.margin, best, block["stream"])
             self._has_regret = True
 
@@ -124,7 +145,7 @@ class AttributeDriver(StreamDriver):
         rows_bytes = 8 * job.shape.n_rows * (job.shape.n_features + 2)
         return super().size(job)._replace(rows_bytes=rows_bytes * _needs_pilot(job))
 
-    def advance(self, start: int, stop: int, scored: bool) -> None:
+    def _learn(self, start: int, stop: int, scored: bool) -> None:
         self.module.learn(**(self._pilot or self.rows).block(start, stop))
         self._step = stop
 
@@ -159,6 +180,10 @@ def inner(module: Any) -> Learner:
     return module.sampler if isinstance(module, OneVsRest) else module
 
 
+def _power_of_two(n: float) -> int:
+    return 2 ** max(round(math.log2(n)), 0)
+
+
 def _needs_pilot(job: Job) -> bool:
     return job.shape.scale_is_unpaid and not getattr(job.cls, "scales_itself", False)
 
@@ -173,13 +198,12 @@ def _build(job: Job, lengths: np.ndarray) -> Any:
     learner = job.cls(shape.n_features, **keys, **options)
     if shape.n_classes <= 2:
         return learner
-    try:
-        return OneVsRest(learner, shape.n_classes)
-    except TypeError:  # its answer to a learner that cannot hold several classes
+    if not learner.takes_classes:
         raise UsageError(
             f"{job.name} predicts one number, but the data has {shape.n_classes} classes. Choose "
             "two, with `classes` or `positive` under [data], or use adaptive-moments."
-        ) from None
+        )
+    return OneVsRest(learner, shape.n_classes)
 
 
 def _regret(margin: Tensor, best: Tensor, stream: Tensor) -> Tensor:

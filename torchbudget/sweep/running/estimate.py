@@ -20,7 +20,7 @@ def dry_run(sweep: Sweep) -> str:
     *_, current = rounds(sweep.finished, halving)
     divisor = current.divisor
     runs = np.flatnonzero(current.wanted & (sweep.finished.part(divisor) < 0))
-    with machine.in_use():
+    with machine.in_use(), sweep.spec.names.in_reach():
         placement = faster_devices(costs, runs, divisor, machine) if machine.may_choose else {}
         seconds = sum(
             expected_seconds(costs, own, divisor, machine.on(placement.get(name)))

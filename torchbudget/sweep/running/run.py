@@ -27,7 +27,7 @@ from torchbudget.sweep.running.workers import dealt_positions, is_leader, n_laun
 from torchbudget.sweep.spec.grid import EDITION, Split, expand, name_of
 from torchbudget.sweep.spec.options import DEFAULT_VALIDATION
 from torchbudget.sweep.spec.parsing import SpecLike, parse_spec, spec_text
-from torchbudget.sweep.storage.directory import Directory, Finished, log, versions
+from torchbudget.sweep.storage.directory import Directory, Finished, Past, log, versions
 from torchbudget.sweep.storage.locks import Lock, require_flock
 
 _POLL_SECONDS = 0.2
@@ -82,7 +82,7 @@ class Sweep:
     ) -> None:
         self._started = time.perf_counter()
         text, self._shard = spec_text(spec), parse_shard(shard)
-        self.machine = machine = Machine.of(**resources, n_shards=self._shard.n_shards)
+        self.machine = Machine.of(**resources, n_shards=self._shard.n_shards)
         stem = Path(text.name).stem
         default = Path("checkpoints", stem if stem.strip(".") else text.name)
         self.directory = Directory(default if out is None else Path(out).expanduser())
@@ -90,7 +90,14 @@ class Sweep:
         past = self.directory.past()
         self._former_digests = dict(past.former_digests)
         self.spec = parse_spec(text, past.edition, self._former_digests)
+        with self.spec.names.in_reach():
+            self._check(past, recompute)
+        self.tally = Tally()
+        self._placement: dict[str, str] = {}
+
+    def _check(self, past: Past, recompute: bool) -> None:
         grid, sources = expand(self.spec)
+        machine = self.machine
         options, contests = self.spec.options, rivals(grid)
         # It goes on once begun, so that taking settings out computes nothing again.
         has_choice = past.holds_out or contests.max() + 1 < len(contests)
@@ -104,8 +111,6 @@ class Sweep:
         self.costs = Costs(self.spec, self.grid, self.load, machine)
         self.finished = Finished(self.directory, self.grid, recompute)
         self.finished.refresh()
-        self.tally = Tally()
-        self._placement: dict[str, str] = {}
 
     def about(self) -> dict[str, Any]:
         """Return what the manifest says of the spec."""
@@ -132,7 +137,11 @@ class Sweep:
         if is_leader():
             for warning in (*edits(self.finished), *other_versions(self.finished)):
                 log.warning(warning)
-        with self.directory.joined(self.grid, self.about()), self.machine.in_use():
+        with (
+            self.directory.joined(self.grid, self.about()),
+            self.machine.in_use(),
+            self.spec.names.in_reach(),
+        ):
             try:
                 for current in rounds(self.finished, self.spec.options.halving):
                     self._run_round(current, progress and is_leader())

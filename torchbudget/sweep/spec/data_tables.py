@@ -18,6 +18,7 @@ from torchbudget.sweep.spec.axes import axis, from_range, is_range
 from torchbudget.sweep.spec.names import Names
 from torchbudget.sweep.spec.provenance import is_users_source
 from torchbudget.sweep.spec.writing import choices, first_fault, shown
+from torchbudget.user_code import probes
 
 
 def data_axes(table: dict[str, Any], place: str, names: Names) -> dict[str, list[Any]]:
@@ -75,7 +76,9 @@ def _users_source(keys: dict[str, Any], place: str, names: Names) -> Source:
     name = keys.pop("source")
     try:
         if ":" in name:
-            return user_source.from_function(name, *names.find(name, f"{place}.source"), keys)
+            return user_source.from_function(
+                name, *names.find(name, f"{place}.source", probes.source), keys
+            )
         return user_source.from_tensors(name, names.given.get(name), keys, not names.importing)
     except DataError as error:
         raise SweepError(f"{place}: {error}") from None
@@ -83,7 +86,7 @@ def _users_source(keys: dict[str, Any], place: str, names: Names) -> Source:
 
 def _takes_whole_numbers(name: str, key: str, place: str, names: Names) -> bool:
     if ":" in name:
-        return user_source.takes_whole_numbers(names.find(name, f"{place}.source")[0], key)
+        return user_source.takes_whole_numbers(names.value(name, f"{place}.source"), key)
     if name in SOURCES and (field := SOURCES[name].model_fields.get(key)):
         try:
             TypeAdapter[Any](field.annotation or Any).validate_python(1.5)

@@ -14,6 +14,7 @@ from torchbudget.sweep.spec.names import Names
 from torchbudget.sweep.spec.provenance import LearnerInfo
 from torchbudget.sweep.spec.settings import Draws
 from torchbudget.sweep.spec.writing import NONE, choices, shown
+from torchbudget.user_code import probes
 
 _ELSEWHERE = {"n_examples": "Set it under [data].", "seed": "Set `seeds` at the top."}
 
@@ -32,7 +33,7 @@ def find_learner(table: dict[str, Any], place: str, names: Names) -> tuple[str, 
         )
     if cls in ours.values():
         return describe(cls).name, LearnerInfo.of(cls)
-    return name, LearnerInfo.of(cls, names.find(name, f"{place}.name")[1])
+    return name, LearnerInfo.of(cls, names.find(name, f"{place}.name", probes.method)[1])
 
 
 def learner_axes(
@@ -50,7 +51,7 @@ def learner_axes(
             if not isinstance(value, str):
                 raise SweepError(f'{where} = {shown(value)}: must be a name, or "module:name".')
             if ":" in value:
-                learner = learner.with_contestant(value, *names.find(value, where))
+                learner = learner.with_contestant(value, *names.find(value, where, probes.method))
     choices_and_keys = []
     for values in itertools.product(*entrants.values()):
         chosen = dict(zip(entrants, values, strict=True))

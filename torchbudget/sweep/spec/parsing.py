@@ -56,6 +56,7 @@ class Spec:
     metrics: tuple[Metric, ...]
     rank_by: Metric | None
     edition: int
+    names: Names
 
     def error(self, place: str, fault: str) -> SweepError:
         return SweepError(f"{self.name}: {place}: {fault}")
@@ -109,7 +110,7 @@ def parse_spec(
             "Choose another directory."
         )
     edition = edition or options.edition or EDITION
-    names = Names(folder, importing, given)
+    names = Names(folder, importing, given, (former_digests if edition == 1 else None))
     classes: dict[str, LearnerInfo] = {}
     learners, of_tables = [], []
     keeps_gaps = any("keep" in axis(t.get("missing"), False, "missing") for t in options.data)
@@ -141,6 +142,7 @@ def parse_spec(
         metrics,
         rank_by,
         edition,
+        names,
     )
     _check_columns(spec)
     return spec

@@ -2,13 +2,10 @@
 
 import functools
 import inspect
-import random
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, NamedTuple, get_args
 from weakref import WeakValueDictionary
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,7 +14,8 @@ from torchbudget.data.source import DataError, Dataset, Source, Task
 from torchbudget.data.targets import FEW_CLASSES, as_task, decide_target
 from torchbudget.sweep.spec.writing import choices, shown
 from torchbudget.user_code import finding
-from torchbudget.user_code.digest import digest
+from torchbudget.user_code.probes import global_generators_from
+from torchbudget.user_code.values import value_digest
 
 _PARTS = ("x", "y", "x_test", "y_test")
 _OPTIONS = {"task": get_args(Task), "shuffle": (True, False)}  # unless the function takes them
@@ -59,7 +57,7 @@ class UserSource(Source):
 
     def fingerprint(self) -> str:
         """Digest the code and one seed's rows, which show a change in a file that it reads."""
-        return digest((self.code, *self._rows(0)))
+        return value_digest((self.code, *self._rows(0)))
 
     def load(self, seed: int = 0, *, for_samplers: bool = False) -> Dataset:
         x, y, x_test, y_test = self._rows(seed)
@@ -109,7 +107,7 @@ class UserSource(Source):
         arguments = ({"seed": seed} if self.seeded else {}) | self.arguments
         call = f"{self.source}({', '.join(f'{k}={v!r}' for k, v in arguments.items())})"
         try:
-            with _global_generators_from(seed):
+            with global_generators_from(seed):
                 parts = self.function(**arguments)
         except MemoryError:
             raise
@@ -206,18 +204,3 @@ def _pair(parts: Any, names: tuple[str, ...], subject: str) -> tuple[Tensor, Ten
 
 def _flat(x: Tensor) -> Tensor:
     return x.flatten(1) if x.dim() > 2 else x
-
-
-@contextmanager
-def _global_generators_from(seed: int) -> Iterator[None]:
-    """A function that draws from a global generator still gives one data set a seed."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        random.seed(seed)
-        np.random.seed(seed % 2**32)
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
