@@ -38,7 +38,9 @@ def three(runs, tables):
 def samplers(runs, tables):
     """Errors that fall in a straight line with the logarithm of the labels."""
 
-    def make(ss_labels, random_labels, shares=(1 / 8, 1 / 4, 1 / 2, 1), budget=(("rate", 0.1),)):
+    def make(
+        ss_labels, random_labels, shares=(1 / 8, 1 / 4, 1 / 2, 1), budget=(("rate", 0.1),), noise=1
+    ):
         pieces = []
         for name, spent, start, keys in (
             ("random-sampler", random_labels, 0.9, {"rate": 0.1}),
@@ -46,7 +48,7 @@ def samplers(runs, tables):
         ):
             for share in shares:
                 table = runs(name, spent * share, **keys, seed=range(4)).assign(step=1000 * share)
-                wobble = (name == "ss") * np.array([-0.01, 0.01, -0.02, 0.02])
+                wobble = noise * (name == "ss") * np.array([-0.01, 0.01, -0.02, 0.02])
                 error = start - 0.1 * np.log2(spent * share) + wobble
                 pieces.append(table.assign(test_error=error, validation_error=error))
         curves = pd.concat(pieces, ignore_index=True)
@@ -67,8 +69,11 @@ def test_differences_are_paired_t_tests_with_holms_correction(three):
         test = stats.ttest_rel(ours, theirs)
         assert (row.measure, row.seeds, row.spent, row.other_spent) == ("test_mse", 8, 100, 100)
         assert row.difference == approx((ours - theirs).mean())
-        assert [row.low, row.high] == approx(list(test.confidence_interval()))
         raw.append(test.pvalue)
+        if row.p < 1:  # the interval is widened as p is
+            level = 1 - 0.05 * test.pvalue / row.p
+            assert [row.low, row.high] == approx(list(test.confidence_interval(level)))
+        assert (row.seeds_won, row.seeds_lost) == ((ours < theirs).sum(), (ours > theirs).sum())
     holm = [min(1, max(q * sum(r >= q for r in raw) for q in raw if q <= p)) for p in raw]
     assert table["p"].tolist() == approx(holm)
 
@@ -92,7 +97,23 @@ def test_one_seed_or_no_spread_claims_no_certainty(runs, tables):
     assert "one seed cannot show noise" in lines(pair(1, 0.1))[0]
     assert compare(pair(3, 0))["p"][0] == 1
     assert "aer and aerr tie" in lines(pair(3, 0))[0]
-    assert compare(pair(3, 0.1))["p"][0] == 0.25
+    for seeds in (2, 3, 5, 6):  # the sign test's
+        [row] = compare(pair(seeds, 0.1)).itertuples()
+        assert row.p == approx(0.5 ** (seeds - 1))
+        assert (row.high < 0) == (row.p < 0.05) == ("beats" in lines(pair(seeds, 0.1))[0])
+
+
+def test_the_word_the_interval_and_p_agree_as_printed(runs, tables):
+    random, table = np.random.default_rng(0), runs("aer", k=2, seed=range(6))
+    noise = random.normal(size=(3, 6))
+    noise -= noise.mean(1, keepdims=True)
+    edge = stats.t.ppf(0.975, 5) * stats.sem(noise[0] - noise[1])  # at Holm's last step
+    for gap, word in ((edge * 1.0001, "beyond"), (edge * 0.9999, "within")):
+        scores = zip(("aelr", "aer", "aerr"), noise + np.c_[[0, gap, 99]], strict=True)
+        made = tables(*(table.assign(learner=n, test_mse=s) for n, s in scores), keys=["k"])
+        found = re.search(r"(\w+) noise \(95% interval (\S+) to \S+, p = (\S+)\)", lines(made)[0])
+        assert (found[1] == "beyond") == (float(found[2]) > 0) == (float(found[3]) < 0.05)
+        assert found[1] == word
 
 
 @pytest.mark.parametrize("budget", [{"rate": 0.1}, {"threshold": 1}])
@@ -133,17 +154,25 @@ def test_the_verdict_names_the_winner_its_lead_and_its_saving(samplers, three):
     [line] = lines(samplers(64, 64))
     assert line.startswith("At rate = 0.1, ss beats random-sampler by 0.100 (test error 0.200 ag")
     assert "beyond noise" in line
-    assert "ss spends 32 labels and random-sampler 64: it saves 32 (50%)" in line
+    # The error falls by 0.1 for each halving, and the lead's interval is 0.1 ± 0.029.
     assert (
-        "ss spends 40 labels and random-sampler 80: it saves 40 (50%)"
-        in lines(samplers(40, 128))[0]
+        "ss spends 32 labels and random-sampler 64: it saves 50% (95% interval 39% to 59%)" in line
+    )
+    [line] = lines(samplers(40, 128))
+    assert (
+        "ss spends 40 labels and random-sampler 80: it saves 50% (95% interval 39% to 59%)" in line
     )
     for line, row in zip(
         lines(three), compare(three).query("other == 'aer'").itertuples(), strict=True
     ):
-        assert line.startswith(
-            f"At k = {row.k}, aelr {'beats' if row.p < 0.05 else 'leads'} aer by"
-        )
+        said = "beats aer" if row.p < 0.05 else "and aer cannot be told apart"
+        assert line.startswith(f"At k = {row.k}, aelr {said}")
+
+
+def test_a_saving_within_noise_is_not_claimed(samplers):
+    [line] = lines(samplers(64, 64, noise=10))
+    assert "within noise" in line
+    assert "sav" not in line
 
 
 def test_many_tasks_give_a_tally_and_a_few_lines(runs, tables):
@@ -151,7 +180,7 @@ def test_many_tasks_give_a_tally_and_a_few_lines(runs, tables):
     ours["test_mse"] = np.random.default_rng(0).random(len(ours))
     theirs = ours.assign(learner="aerr", test_mse=ours["test_mse"] + (ours["noise"] < 40) - 0.5)
     tally, *others = lines(tables(ours, theirs, keys=["k"], data=["noise"]))
-    assert re.match(r"Of 50 tasks and budgets, aer wins 40 .* and aerr wins 10", tally)
+    assert re.match(r"Of 50 tasks and budgets, aer leads at 40 .* and aerr leads at 10", tally)
     assert len(others) == 5
 
 

@@ -1,76 +1,124 @@
-"""How often two equal learners are called different. ``pytest --long -s`` prints the rates.
+"""How often equal learners are called different, and unequal ones are told apart.
 
-Each trial is a task of its own in one table, so a single call makes them all.
+``pytest --long -s`` prints the rates. Each trial is a table of its own, and a task of its own in
+one sweep, so that a single call judges them all.
 """
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from scipy import stats
 
 from torchbudget import run_sweep
-from torchbudget.sweep import read_sweep
-from torchbudget.sweep.results.comparing import correct, differences
-from torchbudget.sweep.results.curves import Ranked
-from torchbudget.sweep.results.pairing import pairs_within
-from torchbudget.sweep.results.ranking import rank
-from torchbudget.sweep.results.reading import open_runs
+from torchbudget.sweep import compare
+from torchbudget.sweep.results import comparing
+from torchbudget.sweep.results.reading import Runs, open_runs
+from torchbudget.sweep.results.verdict import verdict
+from torchbudget.sweep.running.blocks import row_means
 
-N_TRIALS, N_SEEDS = 2000, 10
-DIGITS = {"source": "digits", "classes": [3, 8], "center": True, "normalize": True}
-
-
-def false_alarms(tables, what):
-    """Return the share of trials with any p below 0.05, each trial being corrected on its own."""
-    [ranking] = rank(tables)
-    ranked = Ranked(ranking, open_runs(tables).points)
-    pairs = differences(ranked, ranked, pairs_within(ranking))
-    assert (pairs["seeds"] == N_SEEDS).all()
-    trials = [pd.DataFrame({"p": p}) for p in pairs["p"].to_numpy().reshape(N_TRIALS, -1)]
-    for trial in trials:
-        correct([trial])
-    rate = np.mean([min(trial["p"]) < 0.05 for trial in trials])
-    print(f"{what}: {rate:.1%}")
-    return rate
+N_ROWS, N_TEST, N_VALIDATION, WIDTH = 1000, 200, 160, 20
+# The classes' distance in each column, and for each setting its learner, its group of columns and
+# the number of random rows that it learns from.
+CASES = {
+    "coin flips": (0, [("aer", 0, 640), ("aerr", 1, 640)]),
+    "equal skill": (0.4, [("aer", 0, 100), ("aerr", 1, 100)]),
+    "coin flips, best of six": (0, [*(("aer", n, 640) for n in range(6)), ("aerr", 6, 640)]),
+    "a true difference": (0.4, [("aer", 0, 150), ("aerr", 0, 50)]),
+}
 
 
-def in_trials(spec, folder, learner_of):
-    """Run a sweep, and deal its seeds out to trials and its runs to two names."""
-    run_sweep(spec | {"data": DIGITS}, folder, device="cpu", progress=False)
-    tables = read_sweep(folder)
-    results, curves = (
-        table.assign(
-            learner=learner_of(table),
-            trial=table["seed"] // N_SEEDS % N_TRIALS,
-            seed=table["seed"] % N_SEEDS,
-        )
-        for table in tables[:2]
-    )
-    return tables._replace(results=results, curves=curves, data_columns=["trial"])
+def mistakes(random, case, n_seeds, is_split):
+    """Return [settings, seeds, test and validation rows] of nearest-mean classifiers on a table."""
+    distance, settings = CASES[case]
+    y = random.choice([-1.0, 1.0], N_ROWS)
+    x = random.normal(size=(settings[-1][1] + 1, N_ROWS, WIDTH)) + distance / 2 * y[:, None]
+    order, first = np.tile(np.arange(N_ROWS), (n_seeds, 1)), 0 if is_split else N_TEST
+    order[:, first:] = random.permuted(order[:, first:], axis=1)
+    held, training = np.split(order, [N_TEST + N_VALIDATION], 1)
+    found = []
+    for _, columns, n_rows in settings:
+        used = np.zeros((n_seeds, N_ROWS))
+        np.put_along_axis(used, random.permuted(training, axis=1)[:, :n_rows], 1, 1)
+        margins = (used * y) @ x[columns] @ x[columns].T
+        found.append(np.take_along_axis(margins * y < 0, held, 1))
+    return np.stack(found)
 
 
-@pytest.mark.parametrize(("names", "ks"), [(["aer", "aerr"], 2), (["aer", "aerr", "aelr"], [2, 4])])
-def test_on_normal_scores(runs, tables, names, ks):
-    axes = {"k": ks, "radius": [1, 2], "trial": range(N_TRIALS), "seed": range(N_SEEDS)}
-    table = pd.concat(runs(name, **axes) for name in names)
-    validation, test = np.random.default_rng(0).normal(size=(2, len(table)))
-    table = table.assign(validation_mse=validation, test_mse=test + table["seed"])
-    made = tables(table, keys=["k", "radius"], data=["trial"])
-    assert 0.035 < false_alarms(made, f"normal scores, {len(names)} learners") < 0.065
+@pytest.fixture
+def called_different(runs, tables, monkeypatch):
+    """Return the share of trials with p below 0.05, by our rule and by a t-test over the seeds."""
+    monkeypatch.setattr(comparing, "holm", np.ones_like)  # each trial is a sweep of one pair
+
+    def rates(case, n_seeds, is_split, n_trials):
+        random, settings = np.random.default_rng(n_seeds), CASES[case][1]
+        scores, validation = [], []
+        for _ in range(n_trials):
+            wrong = mistakes(random, case, n_seeds, is_split).reshape(len(settings) * n_seeds, -1)
+            scores.append(row_means(torch.from_numpy(wrong[:, :N_TEST])))
+            validation.append(wrong[:, N_TEST:].mean(1))
+        errors, blocks = (np.concatenate(part, 1)[0] for part in zip(*scores, strict=True))
+        table = runs("aer", trial=range(n_trials), lam=range(len(settings)), seed=range(n_seeds))
+        table["learner"] = np.array([name for name, *_ in settings])[table["lam"]]
+        table = table.assign(test_error=errors, validation_error=np.concatenate(validation))
+        made = tables(table, keys=["lam"], data=["trial"], rank_by="error")
+        overlap = N_TEST / N_ROWS if is_split else 1
+        cells = table.assign(step=1, test_rows=N_TEST, test_overlap=overlap)
+
+        def points(rows, names, _):
+            yield np.arange(len(rows)), np.vstack([cells[names].iloc[rows].T, blocks[rows].T])
+
+        [(_, pairs)] = comparing.comparisons(Runs(made, points))
+        assert ((pairs["low"] > 0) | (pairs["high"] < 0)).equals(pairs["p"] < 0.05)
+        by_seed = errors.reshape(-1, n_seeds)
+        plain = stats.ttest_rel(by_seed[pairs["first"]], by_seed[pairs["second"]], axis=1).pvalue
+        ours, theirs = (pairs["p"] < 0.05).mean(), (plain < 0.05).mean()
+        rows, gap = "one table" if is_split else "test file", pairs["difference"].mean()
+        print(f"{case}, {rows}, {n_seeds} seeds: {ours:.1%} (seeds alone {theirs:.1%}), {gap:.3f}")
+        return ours, theirs
+
+    return rates
+
+
+@pytest.mark.parametrize("is_split", [False, True])
+def test_many_seeds_do_not_make_luck_significant(called_different, is_split):
+    ours, by_seeds_alone = called_different("coin flips", 50, is_split, 100)
+    assert ours <= 0.1 < 0.4 < by_seeds_alone
 
 
 @pytest.mark.long
-def test_on_one_learner_under_two_names(tmp_path):
-    learner = {"name": "aer", "radius": 8, "lam": [0.15, 0.5]}
-    spec = {"seeds": 2 * N_TRIALS * N_SEEDS, "curve": 1, "validation": 0.2, "learners": [learner]}
-    made = in_trials(
-        spec, tmp_path, lambda t: np.where(t["seed"] < N_TRIALS * N_SEEDS, "aer", "b:B")
-    )
-    assert 0.035 < false_alarms(made, "AER against itself") < 0.065
+@pytest.mark.parametrize("n_seeds", [5, 10, 50])
+@pytest.mark.parametrize("is_split", [False, True])
+@pytest.mark.parametrize("case", CASES)
+def test_the_rates_of_the_manual(called_different, case, is_split, n_seeds):
+    n_trials = 1000
+    rate, _ = called_different(case, n_seeds, is_split, n_trials)
+    if case == "a true difference":
+        assert rate > {5: 0.1, 10: 0.4, 50: 0.7}[n_seeds]
+    else:
+        assert stats.binom.sf(round(rate * n_trials) - 1, n_trials, 0.05) > 0.05
+
+
+def coin_flips(path, seed, n_rows):
+    random = np.random.default_rng(seed)
+    table = pd.DataFrame(random.normal(size=(n_rows, 6))).add_prefix("x").round(3)
+    table.assign(y=random.choice(["heads", "tails"], n_rows)).to_csv(path, index=False)
+    return str(path)
 
 
 @pytest.mark.long
-def test_along_the_curves_of_random_labels_at_two_rates(tmp_path):
-    learner = {"name": "random-sampler", "rate": [0.1, 0.25]}
-    spec = {"seeds": N_TRIALS * N_SEEDS, "learners": [learner]}
-    made = in_trials(spec, tmp_path, lambda t: np.where(t["rate"] == 0.1, "random-sampler", "b:B"))
-    assert 0.035 < false_alarms(made, "random labels at two rates") < 0.065
+@pytest.mark.parametrize("has_test_file", [True, False])
+def test_real_sweeps_on_coin_flips_find_no_winner_and_no_saving(tmp_path, has_test_file):
+    learners = [{"name": name, "rate": 0.3} for name in ("ss", "random-sampler")]
+    learners[0]["reg"], n_tables, winners = [0.1, 10, 1000], 20, 0
+    for table in range(n_tables):
+        data = {"source": "file", "target": "y", "path": coin_flips(tmp_path / "a.csv", table, 500)}
+        if has_test_file:
+            data["test_path"] = coin_flips(tmp_path / "b.csv", 1000 + table, 200)
+        out = tmp_path / str(table)
+        run_sweep({"seeds": 40, "data": data, "learners": learners}, out, progress=False)
+        [line] = verdict(comparing.comparisons(open_runs(out))).lines
+        winners += (is_won := compare(out)["p"][0] < 0.05)
+        assert ("beats" in line) == is_won >= ("saves" in line)
+    print(f"real sweeps, test file {has_test_file}: {winners} of {n_tables}")
+    assert winners <= 2

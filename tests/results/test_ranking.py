@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from torchbudget.sweep import SweepError, best_settings
-from torchbudget.sweep.results.contests import standings
+from torchbudget.sweep.contests import standings
+from torchbudget.sweep.results.best import best_run
 from torchbudget.sweep.results.printing import best_text
-from torchbudget.sweep.results.ranking import best_run
 
 
 def test_validation_decides_where_the_test_rows_disagree(runs, tables):
@@ -108,10 +108,43 @@ def test_a_parameter_may_have_the_name_of_one_of_our_columns(runs, tables):
 def test_the_best_run_of_all_is_chosen_by_a_measure_that_all_have(runs, tables):
     aer = runs("aer", k=[2, 4], seed=[3, 5]).assign(validation_mse=0.1, validation_error=0.2)
     ss = runs("ss", rate=0.1, seed=[3, 5]).assign(validation_mse=0.9, validation_error=0.15)
-    row, ranked_by, score = best_run(tables(aer, ss, keys=["k", "rate"]))
-    assert (row["learner"], row["seed"], ranked_by, score) == ("ss", 3, "validation_error", 0.15)
+    best = best_run(tables(aer, ss, keys=["k", "rate"]))
+    assert (best.row["learner"], best.row["seed"]) == ("ss", 3)
+    assert best.reason.endswith("validation_error, 0.15")
     with pytest.raises(SweepError, match=r"several tasks\. Choose their noise"):
         best_run(tables(aer.assign(noise=0), aer.assign(noise=1), keys=["k"], data=["noise"]))
+
+
+def test_a_stalled_run_is_never_the_model(runs, tables):
+    table = runs("ss", rate=0.1, reg=[1, 2], seed=range(2))
+    table = table.assign(validation_error=table["reg"], status=["stalled"] * 3 + ["ok"])
+    assert best_run(tables(table, keys=["rate", "reg"])).row[["reg", "seed"]].tolist() == [2, 1]
+    with pytest.raises(SweepError, match="stalled before they had seen every class"):
+        best_run(tables(table.assign(status="stalled"), keys=["rate", "reg"]))
+
+
+def test_a_classifier_is_not_ranked_beside_a_regressor(runs, tables):
+    ridge = runs("ridge", seed=0).assign(validation_mse=0.38)
+    ss = runs("ss", seed=0).assign(validation_mse=0.3, validation_error=0.5)
+    with pytest.raises(SweepError, match="ss took the target as classes and ridge as a quantity"):
+        best_run(tables(ridge, ss))
+    assert best_run(tables(ridge, ss.assign(status="stalled"))).row["learner"] == "ridge"
+
+
+@pytest.mark.parametrize("flip", [1, -1])
+def test_test_rows_do_not_choose_the_model_among_budgets_or_learners(runs, tables, flip):
+    def chosen(*parts, **spec):
+        made = tables(*parts, keys=["k"], **spec)
+        return best_run(made._replace(spec=made.spec | {"data": {}})).row
+
+    aer = runs("aer", k=[2, 4], seed=0).assign(attributes_read=[200, 400], test_mse=[flip, -flip])
+    assert chosen(aer)["k"] == 4
+    assert chosen(aer, edition=1)["k"] == 3 + flip  # an old directory keeps its meaning
+    samplers = (
+        runs(name, k=None, seed=0).assign(online_error=error, test_error=flip * error)
+        for name, error in (("random-sampler", 0.3), ("ss", 0.2))
+    )
+    assert chosen(*samplers)["learner"] == "ss"
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)

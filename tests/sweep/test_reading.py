@@ -9,11 +9,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 
 import torchbudget.sweep.results
 from torchbudget.sweep import SweepError, SweepTables, best_settings, compare, read_sweep
-from torchbudget.sweep.results import curves
+from torchbudget.sweep.results import curves, evidence
 from torchbudget.sweep.results.ranking import rank
 from torchbudget.sweep.results.reading import open_runs
 
@@ -75,7 +74,7 @@ def test_compare_gives_one_table_from_python_a_directory_and_a_file(sweep, spec,
 
     code, out, _ = command("compare", "out")
     assert code == 0
-    assert "share one test set, so an interval covers the seeds and not that set" in out
+    assert "cover the luck of the seeds and of the test rows" in out
     assert "Verdict\n- At ss's threshold = 0.1, " in out
     assert command("compare", "out", "--out", "t.csv")[0] == 0
     pd.testing.assert_frame_equal(pd.read_csv("t.csv", na_filter=False), table, check_dtype=False)
@@ -86,33 +85,25 @@ def test_compare_gives_one_table_from_python_a_directory_and_a_file(sweep, spec,
     assert command("compare", "nowhere")[0] == 2
 
 
-@pytest.mark.parametrize(
-    ("data", "note"),
-    [
-        ({"source": "tsybakov", "n_examples": 50}, ""),
-        ({"source": "digits", "classes": [3, 5], "test_fraction": 0.3}, "split one set of rows"),
-    ],
-)
-def test_the_note_on_test_rows_follows_the_data(sweep, data, note):
-    learners = [{"name": "random-sampler", "rate": 1}, {"name": "rls"}]
-    sweep({"seeds": 2, "validation": 0.2, "data": data, "learners": learners})
-    [found] = compare("out")["note"]
-    assert note in found
-    assert bool(found) == bool(note)
+def test_means_and_intervals_are_the_same_however_the_points_are_cut(sweep, spec, monkeypatch):
+    def read():
+        runs = open_runs("out")
+        ranked = curves.Ranked(rank(runs.tables)[0], runs.points)
+        means = curves.mean_points(ranked, [0, 1], ["test_mse"])
+        side = evidence.Side.at(ranked, *map(means.index.get_level_values, ("setting", "step")))
+        return means, evidence.intervals("test_mse", side)
 
-
-def test_mean_curves_are_the_same_however_the_points_are_cut(sweep, spec, monkeypatch):
     sweep(spec | {"seeds": 2})
     sweep(spec | {"seeds": 4})  # each setting now lies in two parts
+    _, whole = read()
     monkeypatch.setattr(curves, "_POINTS_A_PIECE", 1)
-    runs = open_runs("out")
-    found = curves.mean_curves(
-        curves.Ranked(rank(runs.tables)[0], runs.points), [0, 1], ["test_mse"]
-    )
+    monkeypatch.setattr(evidence, "_SCORES_AT_A_TIME", 9)
+    means, cut = read()
     points = read_sweep("out", where={"learner": "aer"}).curves.groupby(["k", "step"])
-    half = stats.t.ppf(0.975, 3) * points["test_mse"].sem()
-    wanted = np.stack([points["attributes_read"].mean(), points["test_mse"].mean(), half], 1)
-    np.testing.assert_allclose(found[["spent", "test_mse", "test_mse_half"]], wanted, 1e-9)
+    wanted = points[["attributes_read", "test_mse"]].mean()
+    np.testing.assert_allclose(means[["spent", "test_mse"]], wanted, 1e-9)
+    np.testing.assert_allclose(cut["mean"], wanted["test_mse"], 1e-9)
+    np.testing.assert_allclose(cut, whole, 1e-9, equal_nan=False)
 
 
 def test_status_imports_neither_torch_nor_pandas(sweep, spec):

@@ -12,7 +12,6 @@ from torchbudget.sweep.running.scores import (
     blocked_measures,
     linear_margins,
     over_its_floor,
-    rarer_class,
     scored,
 )
 from torchbudget.sweep.running.streams import Holdout
@@ -95,9 +94,8 @@ def test_the_order_of_a_file_does_not_hide_or_swell_its_luck(values):
     assert blocks.std(ddof=1) == pytest.approx(0.5 / 100**0.5, rel=0.35)
 
 
-def test_f1_is_of_the_rarer_class():
+def test_f1_is_of_either_class():
     y = torch.where(torch.arange(100) < 5, -1.0, 1.0)
-    assert (rarer_class(y), rarer_class(-y), rarer_class(y[:10])) == (-1, 1, 1)
     f1 = [scored([torch.ones(1, 100)], y, METRICS[:1], (), c).whole[2, 0] for c in (-1, 1)]
     assert f1 == pytest.approx([0, 0.974], abs=1e-3)
 

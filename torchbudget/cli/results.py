@@ -34,7 +34,7 @@ def report(
         typer.Option(help="Also write each plot for a paper, a column wide.", case_sensitive=False),
     ] = None,
     control: Annotated[
-        bool, typer.Option(help="Train random labels as a control, if the samplers have none.")
+        bool, typer.Option(help="Train random labels as a control, if the sweep has none.")
     ] = True,
 ) -> None:
     """Write a sweep's page and figures. The sweep may still be running."""
@@ -53,21 +53,23 @@ def compare(
         typer.Option("--format", help="Default: by --out's suffix, or text.", case_sensitive=False),
     ] = None,
 ) -> None:
-    """Print the differences between learners, paired by seed, and the verdict."""
+    """Print the differences between contestants, paired by seed, and the verdict."""
     if out and not form and not (form := _BY_SUFFIX.get(out.suffix.lower())):
         raise UsageError(f"--out {out}: name a .csv, .tex or .txt file, or give --format.")
 
-    from torchbudget.data.reading.writing import csv_text, write_whole
-    from torchbudget.sweep.results import printing
+    from torchbudget.data.reading.writing import csv_text
+    from torchbudget.sweep.results import outputs, printing
     from torchbudget.sweep.results.comparing import comparisons, table_of
     from torchbudget.sweep.results.reading import open_runs
     from torchbudget.sweep.results.verdict import verdict
 
+    if out:
+        outputs.check_replaceable(out)
     found = comparisons(open_runs(directory))
     writers = {Format.CSV: csv_text, Format.LATEX: printing.comparison_latex}
     table = writers.get(form or Format.TEXT, printing.comparison_text)(table_of(found))
     if out:
-        write_whole(out, table.encode())
+        outputs.write_own(out, table if form in writers else outputs.signed(table))
         print(f"Table: {out}")
     else:
         print(table, end="")

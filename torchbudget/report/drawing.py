@@ -14,6 +14,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
+from torchbudget.core.files import replacing
+from torchbudget.sweep.results.outputs import check_replaceable, figure_mark
 from torchbudget.sweep.results.wording import TITLES as TITLES
 
 # Paul Tol's colours, which readers with colour blindness can tell apart. Black is the control's.
@@ -68,7 +70,7 @@ def figure(
     with _styled({}):
         canvas = Figure((panel[0] * columns, panel[1] * rows), layout="constrained")
         yield list(canvas.subplots(rows, columns, squeeze=False).flat)
-        canvas.savefig(path, dpi=100, metadata={"Software": None})
+        _save(canvas, path, dpi=100, metadata={"Software": figure_mark(path)})
 
 
 @contextmanager
@@ -77,7 +79,14 @@ def paper_figure(path: Path, height: float) -> Iterator[Axes]:
     with _styled(_PAPER_STYLE):
         canvas = Figure((_COLUMN_INCHES, height), layout="constrained")
         yield canvas.subplots()
-        canvas.savefig(path, metadata={"CreationDate" if path.suffix == ".pdf" else "Date": None})
+        date = "CreationDate" if path.suffix == ".pdf" else "Date"
+        _save(canvas, path, metadata={date: None, "Creator": figure_mark(path)})
+
+
+def _save(canvas: Figure, path: Path, **options: Any) -> None:
+    check_replaceable(path)
+    with replacing(path) as draft:
+        canvas.savefig(draft, **options)
 
 
 @contextmanager

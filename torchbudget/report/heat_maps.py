@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from torchbudget.report.drawing import figure, file_name, paper_figure
 from torchbudget.report.page import Page
-from torchbudget.sweep.results.contests import Criterion
+from torchbudget.sweep.contests import Criterion
 from torchbudget.sweep.results.frames import varying
 from torchbudget.sweep.results.ranking import Ranking
 from torchbudget.sweep.results.wording import shorten, text, title
@@ -22,6 +22,8 @@ _RANGES = 8  # of an axis with more values than that, as a random search has
 def add_heat_maps(page: Page, ranking: Ranking, suffix: str, figures: str | None) -> None:
     criterion, stems = ranking.criterion, set()
     keys = [*ranking.axes(), *ranking.task_keys]
+    if not ranking.has_choice and any(key in keys for key in ranking.is_contestant):
+        return  # the curves and the areas say it all
     keys.sort(key=lambda key: (key in ranking.tables.data_columns, key in ranking.is_budget))
     for learner in ranking.keys["learner"].unique():
         own = (ranking.keys["learner"] == learner).to_numpy()
@@ -44,7 +46,7 @@ def add_heat_maps(page: Page, ranking: Ranking, suffix: str, figures: str | None
             with paper_figure(page.folder / f"{stem}-{number}.{figures}", 2.5) as panel:
                 _draw(panel, table, criterion)
         others = (
-            " Other parameters are at their best, and other budgets and data are averaged."
+            " Other parameters are at their best, and the rest is averaged."
             if len(axes) > 2
             else ""
         )

@@ -1,7 +1,6 @@
 """One HTML file that needs nothing beside it. Whatever it is given is shown as text."""
 
 import base64
-import os
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 import jinja2
 import pandas as pd
 
+from torchbudget.sweep.results.outputs import PAGE, check_replaceable, write_own
 from torchbudget.sweep.results.wording import shorten, text
 
 MAX_ROWS = 200
@@ -25,6 +25,7 @@ class Page:
     """Collects headings, text, tables and pictures in order, for ``folder/index.html``."""
 
     def __init__(self, folder: Path, title: str) -> None:
+        check_replaceable(folder / PAGE)
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.title = folder, title
         self._blocks: list[_Block] = []
@@ -58,6 +59,12 @@ class Page:
         encoded = base64.b64encode(path.read_bytes()).decode()
         self._blocks.append(_Block("picture", encoded, f"{shorten(caption, 1000)} ({path.name})"))
 
+    def file(self, name: str, content: str) -> None:
+        """Write a table beside the page, and name it in the last block's caption."""
+        write_own(self.folder / name, content)
+        last = self._blocks.pop()
+        self._blocks.append(last._replace(caption=f"{last.caption} ({name})"))
+
     def tables_as_markdown(self) -> str:
         parts = []
         for _, cells, caption in (block for block in self._blocks if block.kind == "table"):
@@ -70,11 +77,5 @@ class Page:
     def write(self) -> Path:
         source = files("torchbudget.report").joinpath("page.html").read_text("utf-8")
         template = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-        path, draft = self.folder / "index.html", self.folder / f".index-{os.getpid()}.html"
-        # A browser may be showing the last page, which a full disk must not cut short.
-        try:
-            markup = template.render(title=self.title, blocks=self._blocks)
-            draft.write_text(markup, "utf-8", errors="replace")
-            return draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        write_own(self.folder / PAGE, template.render(title=self.title, blocks=self._blocks))
+        return self.folder / PAGE

@@ -9,21 +9,37 @@ import pandas as pd
 from torchbudget.core.errors import UsageError
 from torchbudget.report.control import random_labels
 from torchbudget.report.curves import add_curves, scores_of
-from torchbudget.report.drawing import PAPER_FORMATS
+from torchbudget.report.drawing import PAPER_FORMATS, file_name
 from torchbudget.report.heat_maps import add_heat_maps
+from torchbudget.report.league import add_leagues
 from torchbudget.report.page import MAX_ROWS, Page
 from torchbudget.sweep.results.comparing import Comparison, comparisons, table_of
 from torchbudget.sweep.results.curves import Ranked
+from torchbudget.sweep.results.evidence import Side, intervals
 from torchbudget.sweep.results.frames import beside, group_numbers, plain, varying
-from torchbudget.sweep.results.printing import readable
-from torchbudget.sweep.results.ranking import Ranking, tables_keys
+from torchbudget.sweep.results.outputs import is_ours
+from torchbudget.sweep.results.printing import latex_table, readable
+from torchbudget.sweep.results.ranking import tables_keys
 from torchbudget.sweep.results.reading import open_runs
 from torchbudget.sweep.results.status import mixed_versions
 from torchbudget.sweep.results.tables import SweepTables
-from torchbudget.sweep.results.verdict import RANDOM_LABELS, verdict
-from torchbudget.sweep.results.wording import amount, describe, listed, title, with_interval
+from torchbudget.sweep.results.verdict import verdict
+from torchbudget.sweep.results.wording import (
+    amount,
+    describe,
+    listed,
+    spending_title,
+    title,
+    with_interval,
+)
 from torchbudget.sweep.storage.directory import STATUSES
 
+_HEADINGS = {
+    "attributes": "Paying for attributes",
+    "labels": "Paying for labels",
+    "prediction": "Paying at prediction",
+}
+_KINDS = ("curves-", "heat-map-", "areas-", "wins-", "pairs-")
 _MAX_NOTES = 20
 _MAX_FAILURES = 10
 _ROWS_WITH_RUNNERS_UP = 40
@@ -38,8 +54,8 @@ def write_report(
 
     Args:
         figures: "pdf" or "svg" also writes each plot for a paper, one column wide.
-        control: Where samplers have no RandomSampler beside them, train it for some tens of
-            seconds at most, in ``directory/report/control``.
+        control: Where samplers or pools have no random labels beside them, train those, for
+            some tens of seconds at most, in ``directory/report/control``.
     """
     if figures not in (None, *PAPER_FORMATS):
         raise UsageError(f"figures = {figures!r}: choose from {', '.join(PAPER_FORMATS)}.")
@@ -47,13 +63,16 @@ def write_report(
     runs = open_runs(directory)
     tables, found = runs.tables, comparisons(runs)
     page = Page(directory / "report", f"Sweep: {directory.resolve().name}")
-    for suffix in filter(None, ("png", figures)):
-        for kind in ("curves", "heat-map"):
-            for stale in page.folder.glob(f"{kind}-*.{suffix}"):
-                stale.unlink()
+    for stale in list(page.folder.iterdir()):
+        if (
+            stale.suffix[1:] in ("png", "tex", figures)
+            and stale.stem.startswith(_KINDS)
+            and is_ours(stale)
+        ):
+            stale.unlink()
     controls, about = dict[int, Ranked](), dict[int, str]()
     for number, ((ranking, _), _) in enumerate(found):
-        if ranking.family == "labels" and RANDOM_LABELS not in set(ranking.keys["learner"]):
+        if ranking.family == "labels":
             random, about[number] = random_labels(directory, ranking, control)
             controls |= {number: random} if random else {}
 
@@ -65,8 +84,9 @@ def write_report(
     _add_overview(page, tables)
     families = [comparison.ranked.ranking.family for comparison in found]
     for number, (comparison, family) in enumerate(zip(found, families, strict=True)):
-        suffix = f"-{comparison.ranked.ranking.criterion.column}" * (family in families[:number])
-        page.heading(f"Paying for {family}")
+        suffix = f"-{file_name(comparison.ranked.ranking.criterion.column)}"
+        suffix *= family in families[:number]
+        page.heading(_HEADINGS[family])
         if about.get(number):
             (page.text if number in controls else page.warning)(about[number])
         _add_family(page, comparison, controls.get(number), suffix, figures)
@@ -108,24 +128,27 @@ def _add_family(
     criterion = title(ranking.criterion.column)
     if ranking.criterion.on_validation:
         page.text(f"Settings are ranked on validation data, by mean {criterion}.")
-    else:
+    elif ranking.has_choice:
         page.warning(
             f"Settings were not ranked on validation data, but by mean {criterion}: "
             f"{ranking.caveat()}, so the score of a setting that was chosen from several is "
             "optimistic. To choose fairly, set validation or folds in the spec."
         )
-    page.table(*_best_settings(ranking))
+    page.table(*_best_settings(ranked))
     if len(pairs):
         cells, notes = readable(table_of([Comparison(ranked, pairs.head(MAX_ROWS))]))
-        caption = "Each pair of learners at their best settings: the first less the second."
+        caption = "Each pair of contestants at their best settings: the first less the second."
         page.table(cells, caption, len(pairs))
+        latex = latex_table(cells, cells.columns.get_loc("difference"), notes)
+        page.file(f"pairs-{ranking.family}{suffix}.tex", latex)
         page.text(" ".join(notes))
     add_curves(page, ranked, control, ranking.family + suffix, figures)
+    add_leagues(page, comparison, ranking.family + suffix, figures)
     add_heat_maps(page, ranking, suffix, figures)
 
 
-def _best_settings(ranking: Ranking) -> tuple[pd.DataFrame, str, int]:
-    standings = ranking.standings
+def _best_settings(ranked: Ranked) -> tuple[pd.DataFrame, str, int]:
+    ranking, standings = ranked.ranking, ranked.ranking.standings
     places = min(max(_ROWS_WITH_RUNNERS_UP // len(ranking.winners), 1), 3)
     heats = standings.assign(
         won=standings["wins"].to_numpy()[standings["heat"]],
@@ -134,16 +157,23 @@ def _best_settings(ranking: Ranking) -> tuple[pd.DataFrame, str, int]:
     top = heats[heats["won"] & (heats["place"] <= places)]
     n_rows, top = len(top), top.sort_values(["task", "contest", "size", "place"]).head(MAX_ROWS)
     table = top[["place"] * bool(top["place"].max() > 1)].copy()
-    for score in dict.fromkeys([ranking.criterion.column, *scores_of(ranking)]):
-        ends = ranking.interval(score).loc[top.index]
+    for score in dict.fromkeys([ranking.criterion.column, ranking.measure.column]):
+        if score.startswith("validation_") or ranking.by_area:
+            table[title(score)] = [f"{mean:.3g}" for mean in ranking.mean(score)[top.index]]
+    for score in scores_of(ranking):
+        ends = intervals(score, Side.at(ranked, top.index.to_numpy()))
         table[title(score)] = [with_interval(*row) for row in ends.itertuples(index=False)]
-    table[title(ranking.paid)] = top["spent"].map(amount) + np.where(top["unlike"], " *", "")
+    table[spending_title(ranking.paid, ranking.family)] = top["spent"].map(amount) + np.where(
+        top["unlike"], " *", ""
+    )
     table["seeds"] = top["seeds"]
     if (unfinished := top["diverged"] + top["dropped"]).any():
         table["runs diverged or dropped"] = unfinished
     budgets = [key for key, mask in ranking.is_budget.items() if mask[top.index].any()]
     keys = list(dict.fromkeys([*ranking.task_keys, "learner", *budgets, *ranking.axes()]))
-    caption = "The best settings for each learner and budget: means over seeds, with 95% intervals."
+    caption = (
+        "The best settings of each contestant and budget: means over seeds, with 95% intervals."
+    )
     if top["unlike"].any():
         caption += (
             " * Settings of this budget spent over a tenth apart. Only those of like spending "

@@ -1,19 +1,22 @@
 """Means of settings' curves over seeds, and places on them, without holding the curves."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from torchbudget.sweep.results.contests import are_alike
-from torchbudget.sweep.results.frames import half_width
+from torchbudget.sweep.contests import are_alike
+from torchbudget.sweep.measures import area_weights
 from torchbudget.sweep.results.ranking import Ranking
 from torchbudget.sweep.results.reading import Points
 
 # A straight line between points further apart than this, in spending, would be a guess.
 WIDEST_GAP = 4.0
-_POINTS_A_PIECE = 2**17
+END = -1.0  # as a step, each run's last point
+_POINTS_A_PIECE = 2**16
+
+Stops: TypeAlias = list[tuple[float, float]]  # steps of a curve, each with its weight
 
 
 class Ranked(NamedTuple):
@@ -21,24 +24,26 @@ class Ranked(NamedTuple):
     points: Points
 
 
-class Place(NamedTuple):
-    """A place on a curve: ``weight`` of the way from one step to another."""
+class Curve(NamedTuple):
+    """Means over seeds, at the points that have a score and have spent something."""
 
-    before: float
-    after: float
-    weight: float
+    steps: np.ndarray
+    spent: np.ndarray
+    scores: np.ndarray
 
 
 def points_of(
-    ranked: Ranked, settings: np.ndarray, names: list[str]
+    ranked: Ranked, settings: np.ndarray, names: list[str], blocked: str | None = None
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield points of these settings' runs, as positions in ``ranking.rows`` and their values.
 
-    A run's points come together. Small parts are joined, since each piece has a fixed cost.
+    A run's points come together, in order. The values of ``names`` are followed by those of
+    ``blocked`` on each block of the test rows. Small parts are joined, since each piece has a fixed
+    cost.
     """
     runs = np.flatnonzero(np.isin(ranked.ranking.setting, settings))
     held, n_points = [], 0
-    for at, values in ranked.points(ranked.ranking.rows[runs], names) if len(runs) else ():
+    for at, values in ranked.points(ranked.ranking.rows[runs], names, blocked) if len(runs) else ():
         held.append((runs[at], values))
         if (n_points := n_points + len(at)) >= _POINTS_A_PIECE:
             yield _joined(held)
@@ -52,61 +57,73 @@ def _joined(pieces: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np
     return np.concatenate(runs), np.concatenate(values, 1)
 
 
-def mean_curves(ranked: Ranked, settings: np.ndarray, scores: list[str]) -> pd.DataFrame:
-    """Return, by setting and step, the means of ``spent`` and each score, with its ``_half``."""
+def mean_points(ranked: Ranked, settings: np.ndarray, scores: list[str]) -> pd.DataFrame:
+    """Return, by setting and step, the means of ``examples_seen``, ``spent`` and each score."""
     ranking, columns = ranked.ranking, ["examples_seen", "spent", *scores]
     names = ["step", "examples_seen", ranking.paid, *scores]
 
     def sums(runs: np.ndarray, values: np.ndarray) -> pd.DataFrame:
         known = np.isfinite(values[1:])
-        terms = np.where(known, values[1:], 0)
-        table = pd.DataFrame(np.concatenate([known, terms, terms**2]).T)
+        table = pd.DataFrame(np.concatenate([known, np.where(known, values[1:], 0)]).T)
         return table.groupby([ranking.setting[runs], values[0]]).sum()
 
     found = sums(np.empty(0, int), np.empty((len(names), 0)))
     for piece in points_of(ranked, settings, names):
         found = pd.concat([found, sums(*piece)]).groupby(level=[0, 1]).sum()
     index = found.index.set_names(["setting", "step"])
-    count, total, squares = (
-        pd.DataFrame(a, index, columns) for a in np.split(found.to_numpy(), 3, 1)
-    )
-    mean = total / count
-    variance = ((squares - total * mean) / (count - 1).where(count > 1)).clip(lower=0)
-    return mean.assign(**{f"{s}_half": half_width(np.sqrt(variance[s]), count[s]) for s in scores})
+    count, total = (pd.DataFrame(a, index, columns) for a in np.split(found.to_numpy(), 2, 1))
+    return total / count
 
 
-def by_setting(curves: pd.DataFrame, score: str) -> dict[int, np.ndarray]:
-    """Return each setting's mean curve as [3, points]: its steps, its spending and the score."""
-    table = curves.loc[(curves["spent"] > 0) & curves[score].notna(), ["spent", score]]
+def mean_curves(ranked: Ranked, settings: np.ndarray, score: str) -> dict[int, Curve]:
+    points = mean_points(ranked, settings, [score])
+    table = points.loc[(points["spent"] > 0) & points[score].notna(), ["spent", score]]
     table = table.reset_index()
-    settings, starts = np.unique(table.pop("setting"), return_index=True)
-    return dict(zip(settings.tolist(), np.split(table.to_numpy().T, starts[1:], 1), strict=False))
+    found, starts = np.unique(table.pop("setting"), return_index=True)
+    curves = (Curve(*own) for own in np.split(table.to_numpy().T, starts[1:], 1))
+    return dict(zip(found.tolist(), curves, strict=False))
 
 
-def place_of(curve: np.ndarray | None, spent: float) -> Place | None:
-    """Return where a mean curve has spent this much, if its points are near enough to tell."""
+def stops_at(curve: Curve | None, spent: float) -> Stops:
+    """Return where a curve has spent this much, if its points are near enough to tell."""
     if curve is None:
-        return None
+        return []
     steps, amounts, _ = curve
     after = int(np.searchsorted(amounts, spent, side="right"))
     if 0 < after < len(steps) and amounts[after] <= WIDEST_GAP * amounts[after - 1]:
         low, high = amounts[after - 1 : after + 1]
-        return Place(steps[after - 1], steps[after], np.log(spent / low) / np.log(high / low))
+        weight = np.log(spent / low) / np.log(high / low)
+        return _weighing(steps[after - 1 : after + 1], [1 - weight, weight])
     nearest = np.abs(amounts - spent).argmin()
-    return Place(steps[nearest], steps[nearest], 0) if are_alike(amounts[nearest], spent) else None
+    return [(steps[nearest], 1.0)] if are_alike(amounts[nearest], spent) else []
 
 
-def spent_to_reach(curve: np.ndarray | None, sign: int, score: float) -> float:
-    """Return the spending from which a mean curve stays at least as good as a score, or NaN.
+def stops_over(curve: Curve, low: float, high: float) -> Stops:
+    """Return the weights that give a curve's mean between two amounts of spending."""
+    n_points = len(curve.steps)
+    inner = np.flatnonzero((low < curve.spent) & (curve.spent < high))
+    first, last = np.interp([low, high], curve.spent, np.arange(n_points))
+    places = np.concatenate([[first], inner, [last]])
+    amounts = np.concatenate([[low], curve.spent[inner], [high]])
+    shares = area_weights(amounts, np.zeros(len(amounts), int))
+    before, beyond = places.astype(int), places % 1
+    weights = np.bincount(before, shares * (1 - beyond), n_points + 1)
+    weights += np.bincount(before + 1, shares * beyond, n_points + 1)
+    return _weighing(curve.steps, weights[:n_points].tolist())
 
-    A curve that is that good at its first point gives NaN too: it may have been so much earlier.
+
+def spent_to_reach(spent: np.ndarray, excess: np.ndarray) -> float:
+    """Return the spending from which a curve's excess over some loss stays at 0 or below.
+
+    That is infinite if it ends above, and 0 if it is never above: it may have got there long before
+    its first point.
     """
-    if curve is None:
-        return np.nan
-    _, amounts, scores = curve
-    excess = sign * (scores - score)
-    worse = np.flatnonzero(excess > 1e-12 * abs(score))
-    if not len(worse) or (last := worse[-1]) == len(scores) - 1:
-        return np.nan
+    above = np.flatnonzero(excess > 1e-12 * np.abs(excess).max())
+    if not len(above) or (last := above[-1]) == len(spent) - 1:
+        return np.inf if len(above) else 0.0
     weight = min(excess[last] / (excess[last] - excess[last + 1]), 1)
-    return float(amounts[last] * (amounts[last + 1] / amounts[last]) ** weight)
+    return float(spent[last] * (spent[last + 1] / spent[last]) ** weight)
+
+
+def _weighing(steps: np.ndarray, weights: list[float]) -> Stops:
+    return [(step, weight) for step, weight in zip(steps, weights, strict=True) if weight > 0]

@@ -62,7 +62,7 @@ def _overlap(task: Task, has_test_file: bool) -> float:
 
 
 def _by_name(name: str, results: pd.DataFrame) -> KeyRoles:
-    from torchbudget.sweep.spec.catalogue import our_learners
+    from torchbudget.sweep.drivers import our_learners
 
     classes = our_learners()
     if name not in classes:  # a user's: it has the budget keys of the plainest of its family

@@ -35,14 +35,6 @@ def means(group: np.ndarray, values: np.ndarray, n_groups: int) -> np.ndarray:
     return pd.Series(values).groupby(group).mean().reindex(range(n_groups)).to_numpy()
 
 
-def half_width(deviation: Any, count: Any) -> Any:
-    """Return half of the 95% interval of a mean, by Student's t. One value gives NaN."""
-    from scipy.special import stdtrit
-
-    with np.errstate(invalid="ignore", divide="ignore"):
-        return stdtrit(count - 1, 0.975) * deviation / np.sqrt(count)
-
-
 def varying(frame: pd.DataFrame, columns: Iterable[str]) -> list[str]:
     return [name for name in columns if name in frame and frame[name].nunique(dropna=False) > 1]
 

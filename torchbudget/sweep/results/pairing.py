@@ -1,52 +1,49 @@
-"""Which learners' best settings are set against each other."""
+"""Which contestants' best settings are set against each other."""
 
 import itertools
 
 import numpy as np
 import pandas as pd
 
-from torchbudget.sweep.results.contests import are_alike
+from torchbudget.sweep.contests import are_alike
 from torchbudget.sweep.results.frames import combined, spread
-from torchbudget.sweep.results.ranking import Ranking
+from torchbudget.sweep.results.ranking import Ranking, codes
 
 MOST_UNMATCHED = 20  # budgets of one learner on one task that are paired by their spending alone
 
 
 def entrants(ranking: Ranking) -> pd.DataFrame:
-    """Return the winners. ``budget`` numbers each task and budget, whatever the learner."""
+    """Return the winners. ``budget`` numbers each task and budget, whatever the contestant."""
     winners = ranking.winners
-    table = ranking.standings[["task", "stated", "spent"]].iloc[winners].astype({"task": int})
-    parts = [
-        np.where(mask[winners], pd.factorize(ranking.keys[key].iloc[winners])[0], -1)
-        for key, mask in ranking.is_budget.items()
-    ]
+    columns = ["task", "contestant", "stated", "spent"]
+    table = ranking.standings[columns].iloc[winners].astype({"task": int})
+    parts = [part[winners] for part in codes(ranking.keys, ranking.is_budget)]
     learner = pd.factorize(ranking.keys["learner"])[0][winners]
     # Two rules' thresholds mean different things, though their values be equal.
     owner = np.where(table["stated"], -1, learner)
     budget = combined([table["task"], owner, *parts])
-    return table.assign(
-        setting=winners, learner=learner, budget=budget, size=np.log1p(table["spent"])
-    )
+    return table.assign(setting=winners, budget=budget, size=np.log1p(table["spent"]))
 
 
 def pairs_within(ranking: Ranking) -> pd.DataFrame:
     """Return the settings ``first`` and ``second`` of each pair, and its ``budget``.
 
-    Learners meet at the budgets that both state. One that states none, or none of the other's,
+    Contestants meet at the budgets that both state. One that states none, or none of the other's,
     meets the other's best setting of the nearest spending. ``anchor`` is the setting whose budget
     names the pair.
     """
-    learners = [own for _, own in entrants(ranking).groupby("learner")]
-    found = [pd.DataFrame(np.empty((0, 4), int), columns=["first", "second", "anchor", "budget"])]
-    for ours, theirs in itertools.combinations(learners, 2):
-        shared = _at_shared_budgets(ours, theirs)
-        found.append(_named(shared, "setting", "setting_other"))
-        seekers = [
-            own[~own["stated"] | ~own["task"].isin(shared["task"])] for own in (ours, theirs)
-        ]
-        # On each task the learner with more such settings seeks, and of equals one with a budget.
-        first, second = (own.groupby("task")["stated"].agg(["size", "any"]) for own in seekers)
-        lead = first.sub(second.astype(int), fill_value=0) @ np.array([2, 1])
+    table = entrants(ranking)
+    shared = _at_shared_budgets(table)
+    found = [_named(shared, "setting", "setting_other")]
+    met = dict(list(shared.groupby(["contestant", "contestant_other"])))
+    for (first, ours), (second, theirs) in itertools.combinations(table.groupby("contestant"), 2):
+        both = met.get((first, second), shared[:0])
+        if len(both) == len(ours) == len(theirs):
+            continue
+        seekers = [_unmet(own, both) for own in (ours, theirs)]
+        # On each task the one with more such settings seeks, and of equals one with a budget.
+        counts, others = (own.groupby("task")["stated"].agg(["size", "any"]) for own in seekers)
+        lead = counts.sub(others.astype(int), fill_value=0) @ np.array([2, 1])
         is_ours = lead.index[lead >= 0]
         near = nearest(seekers[0][seekers[0]["task"].isin(is_ours)], theirs)
         found.append(_named(near, "setting", "setting_other"))
@@ -76,14 +73,21 @@ def nearest(seekers: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
     return found.dropna(subset="setting_other").astype({"setting_other": int})
 
 
-def _at_shared_budgets(ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.DataFrame:
+def _at_shared_budgets(table: pd.DataFrame) -> pd.DataFrame:
     """Where a budget has several winners, take the best that spent alike, or else the nearest."""
-    both = ours.merge(theirs, on=["task", "budget"], suffixes=("", "_other"))
+    both = table.merge(table, on=["task", "budget"], suffixes=("", "_other"))
+    both = both[both["contestant"] < both["contestant_other"]].copy()
     gap = (both["size"] - both["size_other"]).abs()
     both["gap"] = gap.where(~are_alike(both["spent"], both["spent_other"]), 0)
     # Of a budget's winners, one that spent more did better.
     both = both.sort_values(["gap", "size", "size_other"], ascending=[True, False, False])
-    return both.drop_duplicates("budget")
+    return both.drop_duplicates(["budget", "contestant", "contestant_other"])
+
+
+def _unmet(own: pd.DataFrame, met: pd.DataFrame) -> pd.DataFrame:
+    return own[
+        np.where(own["stated"], ~own["task"].isin(met["task"]), ~own["budget"].isin(met["budget"]))
+    ]
 
 
 def _named(pairs: pd.DataFrame, first: str, second: str) -> pd.DataFrame:

@@ -6,21 +6,26 @@ from typing import Any
 import pandas as pd
 
 from torchbudget.data.reading.options import printable
+from torchbudget.sweep.results.best import best_of
 from torchbudget.sweep.results.comparing import COLUMNS
 from torchbudget.sweep.results.frames import varying
-from torchbudget.sweep.results.ranking import UNLIKE, best_of, rank, tables_keys
+from torchbudget.sweep.results.outputs import signed
+from torchbudget.sweep.results.ranking import UNLIKE, rank, tables_keys
 from torchbudget.sweep.results.tables import SweepTables
 from torchbudget.sweep.results.verdict import Verdict
 from torchbudget.sweep.results.wording import amount, chance, sentence, text, title, to_precision
 
 _MOST_ROWS = 40
-_METHOD = "Differences are paired by seed, and p is corrected for the number of pairs."
+_METHOD = (
+    "Differences are paired by seed. Intervals and p cover the luck of the seeds and of the test "
+    "rows, and allow for the number of pairs."
+)
 _LATEX = str.maketrans(
     {char: f"\\{char}" for char in "#$%&_{}"}
     | {char: f"{{{char}}}" for char in "[]*-"}  # after a row's end, or doubled, these are markup
     | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "`": r"\textasciigrave{}"}
-    | {'"': r"\texttt{\char34}", "–": "--", "…": r"\dots{}"}
+    | {'"': r"\texttt{\char34}", "–": "--", "…": r"\dots{}", "±": r"$\pm$"}
 )
 
 
@@ -38,11 +43,11 @@ def best_text(tables: SweepTables) -> str:
             cells = shown.dropna(axis=1, how="all").head(_MOST_ROWS).map(_cell)
             if has_unlike := rows["unlike_spending"].head(_MOST_ROWS).any():
                 cells[" "] = rows["unlike_spending"].map({True: "*", False: ""})
-            caveat = " (not on validation data)" * (not ranking.criterion.on_validation)
+            caveat = " (not on validation data)" * bool(ranking.caveat())
             lines = [printable(f"{name}, ranked by {score}{caveat}"), _aligned(cells, len(rows))]
             blocks.append("\n".join([*lines, *[f"* {sentence(UNLIKE)}"] * bool(has_unlike)]))
     if blocks:
-        blocks.insert(0, "Best settings, by mean over seeds, for each learner, budget and task:")
+        blocks.insert(0, "Best settings, by mean over seeds, for each contestant, budget and task:")
     caveats = [ranking.caveat() for ranking in rankings if len(ranking.winners)]
     blocks += [sentence(caveat) for caveat in dict.fromkeys(caveats) if caveat]
     blocks += [printable(line) for ranking in rankings for line in ranking.failures()]
@@ -88,15 +93,20 @@ def readable(table: pd.DataFrame, most_rows: int | None = None) -> tuple[pd.Data
 
 def comparison_text(table: pd.DataFrame) -> str:
     if table.empty:
-        return "There is no pair to compare: that takes two learners of one family, with scores.\n"
+        return (
+            "There is no pair to compare: that takes two contestants of one family, with scores.\n"
+        )
     cells, notes = readable(table, 10 * _MOST_ROWS)
     return "\n".join([_aligned(cells.map(printable), len(table)), "", *notes, ""])
 
 
 def comparison_latex(table: pd.DataFrame) -> str:
-    """Return a ``tabular`` that needs no package, with its notes below it."""
     cells, notes = readable(table)
-    first = cells.columns.get_loc("difference")
+    return latex_table(cells, cells.columns.get_loc("difference"), notes)
+
+
+def latex_table(cells: pd.DataFrame, first: int, notes: list[str]) -> str:
+    """Return a ``tabular`` that needs no package. Its figures start at column ``first``."""
 
     def row(values: Any, n_words: int) -> str:
         words = [_latex(value) for value in values[:n_words]]
@@ -110,7 +120,7 @@ def comparison_latex(table: pd.DataFrame) -> str:
         *(r"\hline", r"\end{tabular}", ""),
         rf"{{\footnotesize {_latex(' '.join(notes))}\par}}",
     ]
-    return "\n".join(lines) + "\n"
+    return signed("\n".join(lines) + "\n")
 
 
 def _latex(words: str) -> str:

@@ -1,39 +1,31 @@
 """Average a sweep's runs over seeds, and rank its settings."""
 
-import warnings
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from torchbudget.sweep.errors import SweepError
-from torchbudget.sweep.results.contests import (
-    PAID,
+from torchbudget.sweep.contests import (
     Criterion,
     are_alike,
     budget_keys,
     criteria,
+    key_masks,
     standings,
 )
-from torchbudget.sweep.results.frames import (
-    beside,
-    combined,
-    group_numbers,
-    half_width,
-    means,
-    numbers,
-    plain,
-    varying,
-)
+from torchbudget.sweep.measures import AREA, PAID, TOTAL_COST, USUAL_SCORES
+from torchbudget.sweep.results.facts import SweepFacts
+from torchbudget.sweep.results.frames import combined, group_numbers, means, numbers, varying
 from torchbudget.sweep.results.tables import SweepTables
-from torchbudget.sweep.results.terms import Terms
-from torchbudget.sweep.results.wording import describe, listed
-from torchbudget.sweep.spec.rank_by import ranked_metric
+from torchbudget.sweep.results.wording import describe, listed, shorten, text
+from torchbudget.sweep.spec.rank_by import ranked_metric, ranks_by_area
 
 UNLIKE = "settings of one budget spent over a tenth apart, and were ranked only at like spending"
-_SHOWN = ("test_mse", "test_error", "attributes_read", "labels_queried", "regret", "cost")
+LOSSES = "losses"  # a predictor's prices of mistakes. Each value makes a task of its own
+RULES = ("strategy", "policy")  # the keys that name how a pool or a predictor chooses
 _MOST_NAMED = 5
 
 
@@ -46,13 +38,15 @@ class Ranking:
     """
 
     tables: SweepTables
+    facts: SweepFacts
     family: str
     criterion: Criterion
     paid: str  # the column in which all these learners' spending can be compared
     keys: pd.DataFrame  # "learner", and the learners' and the data's parameters
     is_budget: dict[str, np.ndarray]  # for each key, where it is a part of the budget
-    # task, contest, heat, place (from 1), wins, may_win, stated, unlike, diverged, dropped (both
-    # counts of runs), seeds, score and spent
+    is_contestant: dict[str, np.ndarray]  # and where each of its values is a contestant
+    # task, contestant, contest, heat, place (from 1), wins, may_win, stated, unlike, diverged,
+    # dropped (both counts of runs), seeds, score and spent
     standings: pd.DataFrame
     rows: np.ndarray  # the positions in the results of the runs that means are taken over
     setting: np.ndarray  # of each of those runs
@@ -64,7 +58,62 @@ class Ranking:
     @property
     def task_keys(self) -> list[str]:
         """The data's keys that tell its tasks apart."""
-        return varying(self.keys, self.tables.data_columns)
+        return varying(self.keys, _task_columns(self.tables, self.family))
+
+    @property
+    def has_choice(self) -> bool:
+        return bool(self.standings["contest"].duplicated().any())
+
+    @functools.cached_property
+    def measure(self) -> Criterion:
+        """The criterion's counterpart on the test rows, or itself if there are none."""
+        criterion = self.criterion
+        on_test = criterion._replace(column="test_" + criterion.column.removeprefix("validation_"))
+        return on_test if criterion.on_validation and self.has(on_test.column) else criterion
+
+    @functools.cached_property
+    def by_area(self) -> bool:
+        return ranks_by_area(self.tables.spec) and self.criterion.column.endswith(f"_{AREA}")
+
+    def along_curves(self, column: str) -> str:
+        """Return the score whose curve an area lies under, or any other column as it is."""
+        if not self.by_area:
+            return column
+        scores = (column.replace(AREA, score) for score in USUAL_SCORES[self.family])
+        return next(filter(self.has, scores), column)
+
+    def overlap(self, column: str, stored: np.ndarray) -> np.ndarray:
+        """Return the share of the rows behind a seed's score that another seed has too."""
+        if column.startswith("test_"):
+            return np.where(np.isnan(stored), self.facts.overlap, stored)
+        share = self.tables.spec.get("validation") if column.startswith("validation_") else None
+        return np.full(len(stored), (share or 1.0) * bool(self.facts.overlap))
+
+    def seeds(self) -> np.ndarray:
+        return self.tables.results["seed"].to_numpy()[self.rows]
+
+    def name(self, setting: int, short: bool = True) -> str:
+        """Return "pool-sampler (margin)", or for short "margin" where no other learner is near."""
+        return self._names[short][self.standings["contestant"].iat[setting]]
+
+    @functools.cached_property
+    def _names(self) -> dict[bool, list[str]]:
+        firsts = np.flatnonzero(~self.standings["contestant"].duplicated())
+        axes, rows = self.axes(firsts), self.keys.iloc[firsts].to_dict("records")
+        is_alone, names = self.keys["learner"].nunique() == 1, {False: [], True: []}
+        for first, row in zip(firsts, rows, strict=True):
+            keys = [key for key, mask in self.is_contestant.items() if mask[first]]
+            others = describe(row, [key for key in keys if key in axes and key not in RULES])
+            for short, found in names.items():
+                rules = [key for key in keys if key in RULES]
+                rules = [key for key in rules if key in axes or (short and row[key] != "auto")]
+                rule = " ".join(shorten(text(row[key]), 40) for key in rules)
+                if short and is_alone and rule:
+                    found.append(f"{rule} ({others})" if others else rule)
+                else:
+                    own = ", ".join(filter(None, [rule, others]))
+                    found.append(f"{row['learner']} ({own})" if own else str(row["learner"]))
+        return names
 
     def axes(self, settings: Any = slice(None)) -> list[str]:
         """Return the keys that some learner has several values of, budgets first."""
@@ -82,20 +131,13 @@ class Ranking:
     def mean(self, column: str) -> np.ndarray:
         return means(self.setting, self.values(column), len(self.keys))
 
-    def interval(self, column: str) -> pd.DataFrame:
-        """Return each setting's ``mean``, and its 95% interval from ``low`` to ``high``."""
-        groups = pd.Series(self.values(column)).groupby(self.setting)
-        found = groups.agg(["mean", "std", "count"]).reindex(range(len(self.keys)))
-        half = half_width(found.pop("std"), found.pop("count"))
-        return found.assign(low=found["mean"] - half, high=found["mean"] + half)
-
     def budget_text(self, setting: int) -> str:
-        keys = [key for key, mask in self.is_budget.items() if mask[setting]]
+        keys = [key for key, mask in self.is_budget.items() if mask[setting] and key != LOSSES]
         return describe(self.keys.iloc[setting], keys)
 
     def caveat(self) -> str:
         """Return what a choice that had no validation rows saw instead, or nothing."""
-        if self.criterion.on_validation:
+        if self.criterion.on_validation or not self.has_choice:
             return ""
         saw = "the test rows" if self.criterion.column.startswith("test_") else "the same scores"
         return f"with no validation data, the choice of settings saw {saw}"
@@ -111,99 +153,43 @@ class Ranking:
         for setting in firsts[:_MOST_NAMED]:
             row = self.keys.iloc[setting]
             where = ", ".join(filter(None, [self.budget_text(setting), describe(row, task_keys)]))
-            names.append(f"{row['learner']} ({where})" if where else row["learner"])
+            names.append(f"{self.name(setting)} ({where})" if where else self.name(setting))
         kept = " that halving kept" * bool(self.standings.loc[lost, "dropped"].any())
         return [f"Every setting{kept} diverged, so none is best: {listed(names, len(firsts))}."]
 
 
-class BestRun(NamedTuple):
-    row: pd.Series  # of the results
-    ranked_by: str  # the first criterion that all the learners have
-    score: float
-
-
-def rank(tables: SweepTables) -> list[Ranking]:
+def rank(tables: SweepTables, stalled_may_win: bool = True) -> list[Ranking]:
     """Return a ranking for each family, or several if some tasks lack its first criterion."""
-    results = tables.results
-    terms, task = Terms.attached(results), group_numbers(results, tables.data_columns)
-    return [
-        _ranking(tables, terms, family, criterion, rows, task)
-        for family in PAID
-        for criterion, rows in _by_criterion(tables, terms, family, task)
-    ]
-
-
-def best_settings(tables: SweepTables) -> pd.DataFrame:
-    """Return the best setting, by its mean over seeds, of each learner, budget and task.
-
-    ``ranked_by`` names the measure and ``score`` holds its mean. It is a validation score where
-    the sweep has one. A setting with a diverged or dropped run never wins.
-
-    No setting wins by spending over a tenth more than another: the best of those that spent less
-    then has a row too. ``unlike_spending`` marks such budgets, and ``note`` says so in words.
-    """
-    rankings = rank(tables)
-    for ranking in rankings:
-        unknown = f"The tables have no column {ranking.paid}, so spending is not checked."
-        for sentence in ranking.failures() + [unknown] * (ranking.paid not in tables.results):
-            warnings.warn(sentence, stacklevel=2)
-    return best_of(tables, rankings)
-
-
-def best_of(tables: SweepTables, rankings: Iterable[Ranking]) -> pd.DataFrame:
-    shown = [name for name in _SHOWN if name in tables.results]
-    best = []
-    for ranking in rankings:
-        winners = ranking.winners
-        own, caveat = ranking.standings.iloc[winners], ranking.caveat()
-        notes = {False: caveat, True: "; ".join(filter(None, [caveat, UNLIKE]))}
-        scores = own[["seeds"]].assign(
-            ranked_by=ranking.criterion.column,
-            score=own["score"],
-            **{name: ranking.mean(name)[winners] for name in shown},
-            unlike_spending=own["unlike"],
-            note=own["unlike"].map(notes),
-        )
-        scores.index = ranking.keys.index[winners]  # the order of the results
-        best.append(beside(plain(ranking.keys.iloc[winners]), scores))
-    if not any(map(len, best)):
-        others = ["seeds", "ranked_by", "score", *shown, "unlike_spending", "note"]
-        return pd.DataFrame(columns=[*tables_keys(tables), *others])
-    return pd.concat(table for table in best if len(table)).sort_index().reset_index(drop=True)
-
-
-def best_run(tables: SweepTables) -> BestRun:
-    """Return the best setting over all learners and budgets of one task, at its first seed."""
-    rankings = rank(tables)
-    if not (contenders := [ranking for ranking in rankings if len(ranking.winners)]):
-        failures = [sentence for ranking in rankings for sentence in ranking.failures()]
-        raise SweepError(" ".join(failures) or "no finished run has a score to choose by.")
-    if keys := varying(tables.results, tables.data_columns):
-        raise SweepError(f"the sweep has several tasks. Choose their {', '.join(keys)}.")
-    # A share of wrong classes means the same in both families, so the samplers' criterion leads.
-    options = [ranking.criterion for ranking in reversed(contenders)]
-    criterion = next((c for c in options if all(r.has(c.column) for r in contenders)), options[0])
-    candidates = []
-    for ranking in contenders:
-        loss = criterion.sign * ranking.mean(criterion.column)[ranking.winners]
-        tie_break = ranking.mean(criterion.tie_break)[ranking.winners]
-        first = np.lexsort((tie_break, loss))[0]
-        row = ranking.rows[ranking.setting == ranking.winners[first]][0]
-        candidates.append((*np.nan_to_num([loss[first], tie_break[first]], nan=np.inf), row))
-    least, _, row = min(candidates)
-    return BestRun(tables.results.iloc[row], criterion.column, criterion.sign * float(least))
+    results, rankings = tables.results, []
+    facts = SweepFacts.attached(results, tables.spec)
+    for family in PAID:
+        names = [name for name, roles in facts.learners.items() if roles.family == family]
+        if (own := results["learner"].isin(names).to_numpy()).any():
+            task = group_numbers(results, _task_columns(tables, family))
+            for criterion, rows in _by_criterion(tables, family, own, task):
+                about = tables, facts, family, criterion
+                rankings.append(_ranking(*about, rows, task, stalled_may_win))
+    return rankings
 
 
 def tables_keys(tables: SweepTables) -> list[str]:
     return list(dict.fromkeys(["learner", *tables.learner_columns, *tables.data_columns]))
 
 
+def codes(keys: pd.DataFrame, masks: dict[str, np.ndarray]) -> list[np.ndarray]:
+    """Number the values of each of some keys, with -1 outside its mask."""
+    return [np.where(mask, pd.factorize(keys[key])[0], -1) for key, mask in masks.items()]
+
+
+def _task_columns(tables: SweepTables, family: str) -> list[str]:
+    has_losses = family == "prediction" and LOSSES in tables.learner_columns
+    return [*tables.data_columns, *[LOSSES] * has_losses]
+
+
 def _by_criterion(
-    tables: SweepTables, terms: Terms, family: str, task: np.ndarray
+    tables: SweepTables, family: str, left: np.ndarray, task: np.ndarray
 ) -> Iterator[tuple[Criterion, np.ndarray]]:
-    names = [name for name, about in terms.learners.items() if about.family == family]
     results = tables.results
-    left = results["learner"].isin(names).to_numpy()
     options = criteria(family, ranked_metric(tables.spec))
     found = {}
     for criterion in options:
@@ -218,11 +204,12 @@ def _by_criterion(
 
 def _ranking(
     tables: SweepTables,
-    terms: Terms,
+    facts: SweepFacts,
     family: str,
     criterion: Criterion,
     rows: np.ndarray,
     task: np.ndarray,
+    stalled_may_win: bool,
 ) -> Ranking:
     results, paid = tables.results, PAID[family]
     setting = pd.factorize(group_numbers(results, tables_keys(tables))[rows])[0]
@@ -230,13 +217,14 @@ def _ranking(
     keys = results[tables_keys(tables)].iloc[firsts].set_axis(firsts)
     keys.attrs = {}
     learner, names = pd.factorize(keys["learner"])
-    budgets, appetites = terms.roles(names)
+    roles = [facts.learners[name] for name in names]
     given = {key: keys[key].notna().to_numpy() for key in tables.learner_columns}
-    is_budget = budget_keys(learner, budgets, appetites, given)
-    stated = budget_keys(learner, budgets, [[]] * len(names), given).values()
-    parts = [np.where(mask, pd.factorize(keys[key])[0], -1) for key, mask in is_budget.items()]
+    is_budget = budget_keys(learner, roles, given)
+    is_contestant = key_masks(learner, [own.contestants for own in roles], given)
+    stated = key_masks(learner, [own.budgets for own in roles], given).values()
     table = pd.DataFrame({"task": task[firsts], "stated": np.any([learner < 0, *stated], 0)})
-    table["contest"] = combined([task[firsts], learner, *parts])
+    table["contestant"] = combined([learner, *codes(keys, is_contestant)])
+    table["contest"] = combined([task[firsts], table["contestant"], *codes(keys, is_budget)])
 
     status = {s: (results["status"] == s).to_numpy()[rows] for s in ("diverged", "dropped")}
     for name, has_it in status.items():
@@ -254,6 +242,10 @@ def _ranking(
         paid, units = "cost", cost
     # The mean of the runs that survived would flatter a setting at which others did not.
     may_win = (table[["diverged", "dropped"]] == 0).all(axis=1).to_numpy() & np.isfinite(score)
+    if not stalled_may_win:
+        may_win &= np.isin(range(len(keys)), setting[(results["status"] == "ok").to_numpy()[rows]])
+    if criterion.column.endswith(TOTAL_COST):  # what was spent is in the score
+        spent = np.zeros(len(keys))
     contest = table["contest"].to_numpy()
     found = standings(contest, criterion.sign * score, mean(criterion.tie_break), spent, may_win)
     amounts = pd.Series(np.where(may_win, spent, np.nan)).groupby(contest)
@@ -268,4 +260,13 @@ def _ranking(
         spent=units,
     )
     table = table.astype(dict.fromkeys(table.select_dtypes("int64"), np.int32))
-    return Ranking(tables, family, criterion, paid, keys, is_budget, table, rows, setting)
+    masks = is_budget, is_contestant
+    return Ranking(tables, facts, family, criterion, paid, keys, *masks, table, rows, setting)
+
+
+def __getattr__(name: str) -> Any:  # until the callers have moved
+    if name not in ("best_run", "best_settings"):
+        raise AttributeError(name)
+    from torchbudget.sweep.results import best
+
+    return getattr(best, name)

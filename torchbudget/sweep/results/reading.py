@@ -1,5 +1,6 @@
 """Read a sweep's tables: whole, in part, or with the curves left on disk until they are wanted."""
 
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
@@ -9,15 +10,18 @@ import pandas as pd
 import pyarrow as pa
 
 from torchbudget.sweep.errors import SweepError
+from torchbudget.sweep.measures import N_BLOCKS
+from torchbudget.sweep.results.facts import SweepFacts
 from torchbudget.sweep.results.frames import numbers, varying
 from torchbudget.sweep.results.tables import SweepTables, Tables, open_sweep, summarise
 
 _READING_MEMORY = 2**28
 _ALWAYS_READ = ("learner", "seed", "fold", "status")
 
-# Takes sorted rows of the results and names of measures. Yields, piece by piece, each point's
-# position among those rows, and the values [names, points].
-Points: TypeAlias = Callable[[np.ndarray, list[str]], Iterator[tuple[np.ndarray, np.ndarray]]]
+_Pieces: TypeAlias = Iterator[tuple[np.ndarray, np.ndarray]]
+# Takes sorted rows of the results, names of measures, and a measure whose blocks are to follow
+# them. Yields, piece by piece, each point's position among those rows, and values [names, points].
+Points: TypeAlias = Callable[[np.ndarray, list[str], str | None], _Pieces]
 
 
 class Runs(NamedTuple):
@@ -60,19 +64,44 @@ def read_sweep(
 def open_runs(sweep: SweepTables | str | os.PathLike[str]) -> Runs:
     """Return tables as they are, or a directory's in the least memory: parameters as categories."""
     if isinstance(sweep, SweepTables):
-        return Runs(sweep, lambda rows, names: _points_in_memory(sweep, rows, names))
+        return Runs(sweep, _stored_points(sweep) or functools.partial(_points_in_memory, sweep))
     if not isinstance(sweep, str | os.PathLike):
         raise TypeError(
             f"expected what read_sweep returns, or a sweep's directory; got {type(sweep).__name__}."
         )
     manifest, tables = open_sweep(sweep)
-    parts, runs, results = tables.on_disk(), tables.runs, tables.compact()
+    results = tables.compact()
     pa.default_memory_pool().release_unused()
+    return Runs(summarise(manifest, tables, results, None), _points_on_disk(tables, tables.runs))
 
-    def points(rows: np.ndarray, names: list[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        return ((at, values) for at, _, values in parts.points(runs[rows], names))
 
-    return Runs(summarise(manifest, tables, results, None), points)
+def _points_on_disk(tables: Tables, runs: np.ndarray) -> Points:
+    """``runs`` holds the number in the grid of each row of the results."""
+    parts = tables.on_disk()
+
+    def points(rows: np.ndarray, names: list[str], blocked: str | None) -> _Pieces:
+        order = np.argsort(runs[rows], kind="stable")
+        found = parts.points(runs[rows][order], names, blocked)
+        return ((order[at], values) for at, _, values in found)
+
+    return points
+
+
+def _stored_points(tables: SweepTables) -> Points | None:
+    """Return the points of tables' directory, if it still holds each of their runs as it stands.
+
+    Only the directory has the scores on blocks of the test rows.
+    """
+    if not (directory := SweepFacts.attached(tables.results, tables.spec).directory):
+        return None
+    try:
+        _, stored = open_sweep(directory)
+        names = [name for name in stored.names if name in tables.results]
+        theirs = stored.results(names).to_pandas().assign(**{" run": stored.runs})
+        runs = tables.results[names].merge(theirs.drop_duplicates(names), "left", names)[" run"]
+    except (SweepError, ValueError):  # it is gone, or a column has been given another type
+        return None
+    return _points_on_disk(stored, runs.to_numpy(int)) if runs.notna().all() else None
 
 
 def _check_names(tables: Tables, names: list[str]) -> None:
@@ -93,8 +122,8 @@ def _matches(column: pd.Series, wanted: Any) -> np.ndarray:
 
 
 def _points_in_memory(
-    tables: SweepTables, rows: np.ndarray, names: list[str]
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    tables: SweepTables, rows: np.ndarray, names: list[str], blocked: str | None
+) -> _Pieces:
     if tables.curves.empty:
         return
     keys = ["learner", *tables.learner_columns, *tables.data_columns, "seed", "fold"]
@@ -103,5 +132,6 @@ def _points_in_memory(
     near = np.ones(len(tables.curves), bool)
     for key in keys:  # far cheaper than joining millions of rows
         near &= (tables.curves[key].isin(runs[key].unique()) | tables.curves[key].isna()).to_numpy()
-    found = tables.curves[near].merge(runs, on=keys)
-    yield found[" at"].to_numpy(), np.stack([numbers(found, name) for name in names])
+    found = tables.curves[near].merge(runs, on=keys).sort_values([" at", "step"])
+    blocks = np.full((N_BLOCKS * bool(blocked), len(found)), np.nan)
+    yield found[" at"].to_numpy(), np.vstack([*(numbers(found, name) for name in names), blocks])

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from torchbudget.sweep.measures import AREA
+from torchbudget.sweep.results.facts import SweepFacts
 from torchbudget.sweep.results.opening import Records, open_directory
-from torchbudget.sweep.results.terms import Terms
 from torchbudget.sweep.spec.data_tables import standalone
 from torchbudget.sweep.spec.grid import EDITION
 from torchbudget.sweep.spec.options import Halving
@@ -172,7 +172,7 @@ def summarise(
         spec["validation"] = share
     if tables.grid.edition != EDITION:
         spec["edition"] = tables.grid.edition
-    Terms.of(tables.grid, spec).attach(frame)
+    SweepFacts.of(tables.grid, spec, tables.finished.directory.path).attach(frame)
     return SweepTables(
         frame,
         pd.DataFrame() if curves is None else curves,

@@ -6,18 +6,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from torchbudget.sweep.measures import TOTAL_COST
 from torchbudget.sweep.results.comparing import (
+    UNKNOWN_LUCK,
     Comparison,
     caveats,
-    correct,
     differences,
-    measure_of,
+    judge,
 )
-from torchbudget.sweep.results.contests import are_alike
-from torchbudget.sweep.results.curves import Ranked, by_setting, mean_curves, spent_to_reach
+from torchbudget.sweep.results.controls import controls_of, rule_key
+from torchbudget.sweep.results.curves import Ranked
 from torchbudget.sweep.results.frames import spread
-from torchbudget.sweep.results.pairing import entrants, nearest
+from torchbudget.sweep.results.noise import LEVEL
+from torchbudget.sweep.results.pairing import entrants
 from torchbudget.sweep.results.ranking import UNLIKE, Ranking
+from torchbudget.sweep.results.savings import saving
 from torchbudget.sweep.results.wording import (
     amount,
     chance,
@@ -26,14 +29,13 @@ from torchbudget.sweep.results.wording import (
     sentence,
     title,
     to_precision,
+    unit,
 )
 
-RANDOM_LABELS = "random-sampler"
-# The plain way to spend, against which savings are counted: the first of these that a sweep has.
-CONTROLS = {"labels": [RANDOM_LABELS], "attributes": ["ridge", "lasso", "baseline"]}
-LEVEL = 0.05
 _MOST_LINES = 6  # of one ranking
-_UNITS = {"labels_queried": "labels", "attributes_read": "reads", "cost": "in money"}
+_MOST_CONTROLS = 20
+_MOST_NAMED = 12
+_BY_SIDE = (("first", "second"), ("score", "other_score"), ("spent", "other_spent"))
 
 
 class Verdict(NamedTuple):
@@ -41,18 +43,19 @@ class Verdict(NamedTuple):
     caveats: list[str]
 
 
-class _Entry(NamedTuple):
-    """One learner's best setting, in the sweep or in a control that was run beside it."""
+class _Duel(NamedTuple):
+    """A setting of the sweep, and another: of the sweep, or of a control that was run beside it."""
 
-    ranked: Ranked
-    setting: int
+    ours: Ranked
+    theirs: Ranked
+    row: dict[str, Any]  # as ``both_ways`` has it
 
     @property
-    def name(self) -> str:
-        return str(self.ranked.ranking.keys["learner"].iloc[self.setting])
-
-    def standing(self, column: str) -> Any:
-        return self.ranked.ranking.standings[column].iloc[self.setting]
+    def names(self) -> list[str]:
+        return [
+            self.ours.ranking.name(self.row["first"]),
+            self.theirs.ranking.name(self.row["second"]),
+        ]
 
 
 def verdict(found: list[Comparison], controls: dict[int, Ranked] | None = None) -> Verdict:
@@ -68,164 +71,203 @@ def verdict(found: list[Comparison], controls: dict[int, Ranked] | None = None) 
         if len(ranking.winners):
             notes += caveats(ranking)
             notes += [UNLIKE] * bool(ranking.standings["unlike"].any())
+        notes += [UNKNOWN_LUCK] * bool((pairs["p"].isna() & (pairs["seeds"] > 1)).any())
         if ranking.tables.n_finished < ranking.tables.n_planned:
             notes.append("the sweep is unfinished, so this may change")
-    if (n_pairs := sum(pairs["p"].count() for _, pairs in found)) > 1:
-        notes.insert(0, f"noise is judged by p, which is corrected for all {n_pairs:,} pairs")
+    if n_pairs := sum(pairs["p"].count() for _, pairs in found):
+        many = f", allowing for all {n_pairs:,} pairs" * bool(n_pairs > 1)
+        notes.insert(0, f"noise is the luck of the seeds and of the test rows{many}")
     empty = ["No finished run has a score. A sweep needs test rows or `validation` to have one."]
     return Verdict(lines or empty, [sentence(note) for note in dict.fromkeys(notes)])
 
 
+def both_ways(ranking: Ranking, pairs: pd.DataFrame) -> pd.DataFrame:
+    """Return each pair from both sides, with the first's ``lead``: above 0 where it is better."""
+    swapped = {a: b for one, other in _BY_SIDE for a, b in ((one, other), (other, one))}
+    swapped |= {"seeds_won": "seeds_lost", "seeds_lost": "seeds_won"}
+
+    def led(table: pd.DataFrame, sign: int) -> pd.DataFrame:
+        ends = sign * table[["low", "high"]]
+        lead = sign * table["difference"]
+        return table.assign(lead=lead, low=ends.min(axis=1), high=ends.max(axis=1))
+
+    sign = ranking.measure.sign
+    return pd.concat(
+        [led(pairs, -sign), led(pairs.rename(columns=swapped), sign)], ignore_index=True
+    )
+
+
 def _lines(ranked: Ranked, pairs: pd.DataFrame, control: Ranked | None) -> Iterator[str]:
-    ranking, winners = ranked.ranking, entrants(ranked.ranking)
-    duels = _duels(ranking, pairs)
-    met = winners["setting"].isin(pairs[["first", "second"]].to_numpy().ravel())
-    # A learner that states no budget is spoken for by those of its settings that met another.
-    met |= met.groupby([winners["task"], winners["learner"]]).transform("any") & ~winners["stated"]
-    alone = winners[~met].drop_duplicates("budget")
-    alone = alone.assign(winner=alone["setting"], anchor=alone["setting"], rival=-1)
-    alone = alone.loc[~alone["budget"].isin(duels["budget"]), ["task", "anchor", "winner", "rival"]]
-    budgets = pd.concat([duels, alone], ignore_index=True).assign(apart=False)
-    budgets["size"] = ranking.standings["spent"].to_numpy()[budgets["anchor"]]
-    budgets = budgets.sort_values(["task", "size"], kind="stable")
+    ranking, duels = ranked.ranking, both_ways(ranked.ranking, pairs)
+    budgets = _budgets(ranking, duels)
     if len(budgets) > _MOST_LINES:
         yield _tally(ranking, budgets)
         budgets = budgets.iloc[spread(len(budgets), _MOST_LINES - 1)]
-    rows = budgets.to_dict("records")
-    column, task_keys = measure_of(ranking).column, ranking.task_keys
-    if control and control.ranking.has(column):  # it is never given a user's metric
-        rows = _against(ranked, control, rows)
-    for row in rows:
-        winner = _Entry(ranked, row["winner"])
-        rival = None
-        if row["rival"] >= 0:
-            rival = _Entry(control if control and row["apart"] else ranked, row["rival"])
-        anchor, budget = _Entry(ranked, row["anchor"]), ranking.budget_text(row["anchor"])
-        if budget and rival and not anchor.standing("stated"):
-            budget = f"{anchor.name}'s {budget}"
-        task = describe(ranking.keys.iloc[anchor.setting], task_keys)
-        where = ", ".join(filter(None, [task, budget]))
-        outcome = _outcome(winner, rival, row, column)
-        saving = _saving(winner, _control_of(winner, rival, control), column)
-        yield " ".join(filter(None, [f"At {where}," * bool(where), outcome, saving]))
+    if control and not control.ranking.has(ranking.measure.column):  # a user's metric
+        control = None
+    against = _against_controls(ranked, control, duels, budgets["first"].tolist())
+    for row in budgets.to_dict("records"):
+        winner, anchor = row["first"], row["anchor"]
+        duel = _Duel(ranked, ranked, row) if row["second"] >= 0 else None
+        plain, controls = against.get(winner, (None, None))
+        budget = ranking.budget_text(anchor)
+        if budget and (duel or plain) and not ranking.standings["stated"].iat[anchor]:
+            budget = f"{ranking.name(anchor)}'s {budget}"
+        where = ", ".join(
+            filter(None, [describe(ranking.keys.iloc[anchor], ranking.task_keys), budget])
+        )
+        said = [f"At {where},"] * bool(where)
+        shown = {tuple(d.names): d for d in (plain, duel) if d}
+        said += [_outcome(d) for d in reversed(shown.values())] or [_alone(ranking, winner)]
+        if plain:
+            said.append(_saving(plain, controls))
+        elif duel and not len(controls_of(ranking, winner)) and _are_of_a_kind(ranking, row):
+            said.append(_saving(duel, np.array([row["second"]])))
+        yield " ".join(filter(None, said))
+        yield from _field(ranking, duels[duels["budget"] == row["budget"]])
 
 
-def _duels(ranking: Ranking, pairs: pd.DataFrame) -> pd.DataFrame:
-    """Return each budget's winner against its closest rival, with ``lead`` above 0 for a win."""
-    lead = -measure_of(ranking).sign * pairs["difference"]
-    mirrored = pairs.assign(
-        first=pairs["second"],
-        second=pairs["first"],
-        score=pairs["other_score"],
-        other_score=pairs["score"],
-        spent=pairs["other_spent"],
-        other_spent=pairs["spent"],
+def _budgets(ranking: Ranking, duels: pd.DataFrame) -> pd.DataFrame:
+    """Return each budget's winner against its closest rival, which is -1 if it has none."""
+    closest = duels.sort_values("lead", kind="stable").drop_duplicates(["budget", "first"])
+    best = closest.sort_values("lead", ascending=False, kind="stable").drop_duplicates("budget")
+    winners = entrants(ranking)
+    met = winners["setting"].isin(duels["first"])
+    # A contestant that states no budget is spoken for by those of its settings that met another.
+    own = [winners["task"], winners["contestant"]]
+    met |= met.groupby(own).transform("any") & ~winners["stated"]
+    alone = winners[~met & ~winners["budget"].isin(best["budget"])].drop_duplicates("budget")
+    alone = alone[["task", "budget"]].assign(
+        first=alone["setting"], anchor=alone["setting"], second=-1
     )
-    both = pd.concat([pairs.assign(lead=lead), mirrored.assign(lead=-lead)], ignore_index=True)
-    both = both.rename(columns={"first": "winner", "second": "rival"})
-    closest = both.sort_values("lead", kind="stable").drop_duplicates(["budget", "winner"])
-    return closest.sort_values("lead", ascending=False, kind="stable").drop_duplicates("budget")
+    budgets = pd.concat([best, alone], ignore_index=True)
+    budgets["size"] = ranking.standings["spent"].to_numpy()[budgets["anchor"]]
+    return budgets.sort_values(["task", "size"], kind="stable")
 
 
-def _against(ranked: Ranked, control: Ranked, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Give the control, as a rival, to the learners that have none."""
-    ours, theirs = entrants(ranked.ranking), entrants(control.ranking)
-    alone = ours[ours["setting"].isin([row["winner"] for row in rows if row["rival"] < 0])]
-    near = nearest(alone, theirs)
-    pairs = pd.DataFrame({"first": near["setting"], "second": near["setting_other"]})
-    pairs = differences(ranked, control, pairs.reset_index(drop=True))
-    correct([pairs])
-    pairs = pairs.assign(lead=-measure_of(ranked.ranking).sign * pairs["difference"], apart=True)
-    found = pairs.rename(columns={"second": "rival"}).set_index("first").to_dict("index")
-    return [row | found.get(row["winner"], {}) for row in rows]
+def _against_controls(
+    ranked: Ranked, apart: Ranked | None, duels: pd.DataFrame, winners: list[int]
+) -> dict[int, tuple[_Duel, np.ndarray]]:
+    """Return, for the winners that have a control, their duel with it and all its settings."""
+    ranking, found = ranked.ranking, {}
+    for theirs in filter(None, (ranked, apart)):
+        unmet, controls = [], {}
+        for winner in (winner for winner in dict.fromkeys(winners) if winner not in found):
+            own = controls[winner] = controls_of(ranking, winner, theirs.ranking)
+            met = duels[(duels["first"] == winner) & duels["second"].isin(own)]
+            if theirs is ranked and len(met):
+                found[winner] = _Duel(ranked, ranked, met.to_dict("records")[0]), own
+            elif len(own) and not (theirs is ranked and winner in own):
+                sizes = np.log1p(theirs.ranking.standings["spent"].to_numpy()[own])
+                gaps = np.abs(sizes - np.log1p(ranking.standings["spent"].iat[winner]))
+                unmet.append((winner, own[gaps.argmin()]))
+        if unmet:
+            pairs = differences(ranked, theirs, pd.DataFrame(unmet, columns=["first", "second"]))
+            judge([pairs])
+            for row in both_ways(ranking, pairs)[: len(pairs)].to_dict("records"):
+                found[row["first"]] = _Duel(ranked, theirs, row), controls[row["first"]]
+    return found
+
+
+def _are_of_a_kind(ranking: Ranking, row: dict[str, Any]) -> bool:
+    """Whether a rival may stand in for the control: a stream sampler never does for a pool."""
+    return rule_key(ranking, row["first"]) == rule_key(ranking, row["second"])
 
 
 def _tally(ranking: Ranking, budgets: pd.DataFrame) -> str:
     decided = budgets[budgets["lead"] > 0]
-    names = ranking.keys["learner"].to_numpy()[decided["winner"]]
+    names = np.array([ranking.name(setting) for setting in decided["first"]])
     counts = (decided["p"] < LEVEL).groupby(names).agg(["size", "sum"]).nlargest(5, "size")
-    wins = [f"{name} wins {n:,} ({sure:,} beyond noise)" for name, n, sure in counts.itertuples()]
-    what = "tasks and budgets" if ranking.task_keys else "budgets"
-    among = (
-        f"Of {len(budgets):,} {what}, {listed(wins)}."
-        if wins
-        else f"There are {len(budgets):,} {what}."
-    )
+    wins = [
+        f"{name} leads at {n:,} ({sure:,} beyond noise)" for name, n, sure in counts.itertuples()
+    ]
+    what = f"{len(budgets):,} {'tasks and budgets' if ranking.task_keys else 'budgets'}"
+    among = f"Of {what}, {listed(wins)}." if wins else f"There are {what}."
     return f"{among} Here are {_MOST_LINES - 1}, evenly spaced."
 
 
-def _outcome(winner: _Entry, rival: _Entry | None, row: dict[str, Any], column: str) -> str:
-    ranking, measure = winner.ranked.ranking, title(column)
-    unit = _UNITS[ranking.paid]
-    if rival is None:
-        score, spent = ranking.mean(column)[winner.setting], amount(winner.standing("spent"))
-        return f"{winner.name} has no rival: its {measure} is {score:.3g} for {spent} {unit}."
+def _field(ranking: Ranking, duels: pd.DataFrame) -> Iterator[str]:
+    """Say how each of several strategies or policies at one budget does against its control."""
+    groups: dict[str, list[str]] = {"better": [], "within noise": [], "worse": []}
+    controls = set()
+    for setting, own in duels.groupby("first"):
+        if rule := rule_key(ranking, setting):
+            met = own[own["second"].isin(controls_of(ranking, setting)) & own["p"].notna()]
+            for row in met[:1].itertuples():
+                word = "within noise" if row.p >= LEVEL else "better" if row.lead > 0 else "worse"
+                groups[word].append(ranking.name(setting))
+                controls.add(str(ranking.keys[rule].iat[row.second]))
+    if sum(map(len, groups.values())) > 1:
+        said = [
+            f"{word}, {listed(own[:_MOST_NAMED], len(own))}" for word, own in groups.items() if own
+        ]
+        yield f"There, against {listed(sorted(controls))} on the same model: {'; '.join(said)}."
+
+
+def _alone(ranking: Ranking, setting: int) -> str:
+    column, spent = ranking.measure.column, amount(ranking.standings["spent"].iat[setting])
+    score = f"its {title(column)} is {ranking.mean(column)[setting]:.3g}"
+    return f"{ranking.name(setting)} has no rival: {score} for {spent} {_unit(ranking)}."
+
+
+def _outcome(duel: _Duel) -> str:
+    ranking, row, names = duel.ours.ranking, duel.row, duel.names
+    scores, spent = (
+        [row["score"], row["other_score"]],
+        [amount(row["spent"]), amount(row["other_spent"])],
+    )
     if not row["seeds"]:
-        spending = f"{amount(row['spent'])} and {amount(row['other_spent'])} {unit}"
-        cause = f"they spent {spending}, and their curves have no points at equal spending"
+        bill = f"{listed(spent)} {_unit(ranking)}"
+        cause = f"they spent {bill}, and their curves have no points at equal spending"
         cause = cause if row["unlike_spending"] else "no seed has a score for both"
-        return f"{winner.name} and {rival.name} cannot be compared: {cause}."
-    names, scores = [winner.name, rival.name], [row["score"], row["other_score"]]
+        return f"{listed(names)} cannot be compared: {cause}."
+    ends = row["low"], row["high"]
     if row["lead"] < 0:
-        names, scores = names[::-1], scores[::-1]
-    half, lead = (row["high"] - row["low"]) / 2, abs(row["lead"])
-    ours, theirs, by, low, high = to_precision(half, *scores, lead, lead - half, lead + half)
-    both = f"{measure} {ours} against {theirs}"
+        names, scores, spent, ends = names[::-1], scores[::-1], spent[::-1], (-ends[1], -ends[0])
+    ours, theirs, by, low, high = to_precision(
+        (ends[1] - ends[0]) / 2, *scores, abs(row["lead"]), *ends
+    )
+    both = f"{title(ranking.measure.column)} {ours} against {theirs}"
     if row["unlike_spending"]:
-        both += f", both at {amount(min(row['spent'], row['other_spent']))} {unit} on their curves"
-    if not lead:
-        return f"{names[0]} and {names[1]} tie ({both})."
-    if row["seeds"] < 2:
-        return f"{names[0]} leads {names[1]} by {by} ({both}), but one seed cannot show noise."
-    verb, noise = ("beats", "beyond") if row["p"] < LEVEL else ("leads", "within")
+        lower = amount(min(row["spent"], row["other_spent"]))
+        both += f", both at {lower} {_unit(ranking)} on their curves"
+    elif ranking.family == "prediction":
+        both += f", for {listed(spent)} {_unit(ranking)}"
+    if not row["lead"]:
+        return f"{listed(names)} tie ({both})."
+    if np.isnan(row["p"]):
+        why = "one seed cannot show noise" if row["seeds"] < 2 else "that may be luck"
+        return f"{names[0]} leads {names[1]} by {by} ({both}), but {why}."
     p = chance(row["p"]) if row["p"] < 0.001 else f"= {chance(row['p'])}"
-    sure = f"{noise} noise (95% interval {low} to {high}, p {p})"
-    return f"{names[0]} {verb} {names[1]} by {by} ({both}), which is {sure}."
+    figures = f"(95% interval {low} to {high}, p {p})"
+    if row["p"] < LEVEL:
+        return f"{names[0]} beats {names[1]} by {by} ({both}), which is beyond noise {figures}."
+    return f"{listed(names)} cannot be told apart ({both}): {by} is within noise {figures}."
 
 
-def _control_of(winner: _Entry, rival: _Entry | None, apart: Ranked | None) -> list[_Entry]:
-    """Return the control's best settings on the winner's task. Without one, the rival stands in."""
-    ranked = apart or winner.ranked
-    ranking = ranked.ranking
-    table = ranking.standings
-    own = (table["wins"] & (table["task"] == winner.standing("task"))).to_numpy()
-    for name in CONTROLS[ranking.family]:
-        settings = np.flatnonzero(own & (ranking.keys["learner"] == name).to_numpy())
-        if len(settings):
-            chosen = [] if name == winner.name else settings[spread(len(settings), 20)]
-            return [_Entry(ranked, setting) for setting in chosen]
-    return [rival] if rival else []
-
-
-def _saving(winner: _Entry, control: list[_Entry], column: str) -> str:
+def _saving(duel: _Duel, controls: np.ndarray) -> str:
     """Say what the winner spends, and what the control does, for the same mean score."""
-    if not control:
+    ranking, row, (ours, theirs) = duel.ours.ranking, duel.row, duel.names
+    is_ahead = row["p"] < LEVEL and row["lead"] > 0
+    if ranking.measure.column.endswith(TOTAL_COST) or not (
+        is_ahead or ranking.family == "prediction"
+    ):
         return ""
-    ranking, theirs = winner.ranked.ranking, control[0].ranked
-    sign, unit, name = measure_of(ranking).sign, _UNITS[ranking.paid], control[0].name
-    settings = np.array([entry.setting for entry in control])
-    curves = by_setting(mean_curves(theirs, settings, [column]), column)
-    score, spent = ranking.mean(column)[winner.setting], winner.standing("spent")
-    ends = theirs.ranking.mean(column)[settings]
-    paid = theirs.ranking.standings["spent"].to_numpy()[settings]
-    if np.isnan(score) or np.isnan(ends).all():
-        return ""
-    if (sign * ends <= sign * score).any():
-        each = [spent_to_reach(curves.get(setting), sign, score) for setting in settings]
-        if np.isnan(each).all():
-            return f"{name}'s curve has no point as early as that score, so no saving is counted."
-        needed, which = np.nanmin(each), "the same score"
-    else:  # the control never gets there, so both are taken at the control's best
-        best = np.nanargmin(sign * ends)
-        own = by_setting(mean_curves(winner.ranked, np.array([winner.setting]), [column]), column)
-        reached = spent_to_reach(own.get(winner.setting), sign, ends[best])
-        needed, which = paid[best], f"{name}'s best score, {ends[best]:.3g}"
-        if np.isnan(reached):
-            return f"{name} has not reached that score with {amount(paid.max())} {unit}."
-        spent = reached
-    counts = f"For {which}, {winner.name} spends {amount(spent)} {unit} and {name} {amount(needed)}"
-    if are_alike(spent, needed):
-        return f"{counts}: about the same."
-    if spent > needed:
-        return f"{counts}: it saves nothing."
-    return f"{counts}: it saves {amount(needed - spent)} ({min(1 - spent / needed, 0.99):.0%})."
+    controls = controls[spread(len(controls), _MOST_CONTROLS)]
+    slack = max(row["slack_below"], row["slack_above"])
+    found = saving(duel.ours, row["first"], duel.theirs, controls, row["widening"], slack)
+    if not found or found.low < 0.01:
+        return "The curves are too close, or too short, to count a saving." * is_ahead
+    share, low, high = (
+        f"{min(s, 0.99):.0%}" for s in (1 - found.spent / found.needed, found.low, found.high)
+    )
+    score = f"{title(ranking.along_curves(ranking.measure.column))} {found.score:.3g}"
+    return (
+        f"For {score}, {ours} spends {amount(found.spent)} {_unit(ranking)} and {theirs} "
+        f"{amount(found.needed)}: it saves {share} "
+        f"(95% interval {f'{low} to {high}' if found.high < 1 else f'{low} or more'})."
+    )
+
+
+def _unit(ranking: Ranking) -> str:
+    return unit(ranking.paid, ranking.family)

@@ -19,13 +19,27 @@ TITLES = {
     "validation_error": "validation error",
     "online_error": "online error",
     "online_f1": "online F1",
+    "test_area": "area under the test curve",
+    "validation_area": "area under the validation curve",
+    "test_total_cost": "cost of tests and mistakes",
+    "validation_total_cost": "validation cost of tests and mistakes",
 }
+_UNITS = {"labels_queried": "labels", "attributes_read": "reads", "cost": "in money"}
 _METRICS = {"auc": "AUC", "f1": "F1", "mae": "absolute error", "balanced_error": "balanced error"}
 
 
 def title(column: str) -> str:
     rows, _, metric = column.partition("_")
     return TITLES.get(column) or f"{rows} {_METRICS.get(metric, metric)}".strip()
+
+
+def spending_title(paid: str, family: str) -> str:
+    return title(paid) + " a row" * (family == "prediction")
+
+
+def unit(paid: str, family: str) -> str:
+    """Return what follows an amount that was spent."""
+    return _UNITS[paid] + " a row" * (family == "prediction")
 
 
 def text(value: Any) -> str:
@@ -51,7 +65,8 @@ def to_precision(half: float, *values: float) -> list[str]:
     if not 1e-6 < half < 1e6:
         return ["–" if pd.isna(value) else f"{value:.3g}" for value in values]
     decimals = max(1 - math.floor(math.log10(half)), 0)
-    return [f"{value:z.{decimals}f}" for value in values]
+    # One that would be rounded to 0 keeps a digit: an interval must show on which side it ends.
+    return [f"{v:z.{decimals}f}" if round(v, decimals) or not v else f"{v:.1g}" for v in values]
 
 
 def with_interval(mean: float, low: float, high: float) -> str:
@@ -61,7 +76,10 @@ def with_interval(mean: float, low: float, high: float) -> str:
 
 
 def chance(p: float) -> str:
-    return "–" if pd.isna(p) else "< 0.001" if p < 0.001 else f"{p:.2g}"
+    """Return a p-value, rounded down where it is just below 0.05."""
+    return (
+        "–" if pd.isna(p) else "< 0.001" if p < 0.001 else f"{min(p, 0.049) if p < 0.05 else p:.2g}"
+    )
 
 
 def describe(row: Mapping[str, Any], columns: Iterable[str]) -> str:

@@ -40,10 +40,16 @@ class Scores(NamedTuple):
 
 
 class Blocks:
-    """Some rows, dealt at random: a file's order, by class or by turns, must not shape them."""
+    """Some rows, dealt at random: a file's order, by class or by turns, must not shape them.
 
-    def __init__(self, n_rows: int, device: torch.device) -> None:
-        self.of_row = torch.from_numpy(_dealt(n_rows)).to(device)
+    Where seeds split one table, the rows' ``numbers`` in it keep each in its block for every seed.
+    """
+
+    def __init__(self, n_rows: int, device: torch.device, numbers: Tensor | None = None) -> None:
+        if numbers is None:
+            self.of_row = torch.from_numpy(_dealt(n_rows)).to(device)
+        else:
+            self.of_row = torch.from_numpy(_drawn(numbers.cpu().numpy())).to(device)
 
     def sums(self, values: Tensor) -> Tensor:
         """Return [runs, blocks] for [runs, rows]. A product adds in a fixed order on a card too."""
@@ -68,9 +74,17 @@ def mean_scores(values: Tensor, blocks: Blocks | None) -> Scores:
     return Scores.of(whole, blocks.means_without(values) if blocks else None)
 
 
-def row_means(values: Tensor) -> Scores:
+def row_means(values: Tensor, numbers: Tensor | None = None) -> Scores:
     """Return the means of a driver's own values [runs, rows], with their blocks."""
-    return mean_scores(values.double(), Blocks(values.shape[1], values.device))
+    return mean_scores(values.double(), Blocks(values.shape[1], values.device, numbers))
+
+
+def _drawn(numbers: np.ndarray) -> np.ndarray:
+    """Return a block for each number, by SplitMix64's mixing. Stored scores rely on this."""
+    bits = (numbers.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+    return ((bits >> np.uint64(32)) % np.uint64(N_BLOCKS)).astype(np.int64)
 
 
 @functools.lru_cache(4)

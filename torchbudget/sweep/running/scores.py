@@ -42,20 +42,6 @@ def over_its_floor(holdout: Holdout, n_scorings: int) -> Holdout:
     return holdout._replace(x=csr_tensor(starts, columns, values, x.shape), floor=floor)
 
 
-def holdout_scores(
-    module: Any,
-    linear: tuple[Tensor, Tensor] | None,
-    runs: Tensor,
-    holdout: Holdout,
-    metrics: Sequence[Metric],
-) -> np.ndarray:
-    return scored(linear_margins(module, linear, runs, holdout), holdout.y, metrics).whole
-
-
-def scores_of(groups: Iterable[Tensor], y: Tensor, metrics: Sequence[Metric]) -> np.ndarray:
-    return scored(groups, y, metrics).whole
-
-
 def linear_margins(
     module: Any, linear: tuple[Tensor, Tensor] | None, runs: Tensor, holdout: Holdout
 ) -> Iterator[Tensor]:
@@ -90,6 +76,7 @@ def scored(
     metrics: Sequence[Metric],
     blocked: Collection[str] = (),
     positive: int = 1,
+    numbers: Tensor | None = None,
 ) -> Scores:
     """Return the mean squared error, the share of wrong classes and the metrics, by run.
 
@@ -97,8 +84,9 @@ def scored(
         groups: The margins of one group of runs after another. They are overwritten.
         blocked: The measures that are also wanted on blocks of the rows.
         positive: The one of two classes, +1 or -1, whose F1 is taken.
+        numbers: Those of the rows in a table that the seeds split.
     """
-    blocks = dict.fromkeys(blocked, Blocks(len(y), y.device) if blocked else None)
+    blocks = dict.fromkeys(blocked, Blocks(len(y), y.device, numbers) if blocked else None)
     found = []
     for margins in groups:
         extra = [measured(m, margins, y, blocks.get(m.name), positive) for m in metrics]
@@ -112,23 +100,6 @@ def blocked_measures(metrics: Sequence[Metric], rank_by: Metric | None, is_last:
     """A user's metric is called again for each block: at the end, and all along if it ranks."""
     ranked = rank_by.name if rank_by else None
     return [*ALWAYS_SCORED, *(m.name for m in metrics if is_last or not m.code or m.name == ranked)]
-
-
-def rarer_class(y: Tensor) -> int:
-    """Return which of the classes +1 and -1 has fewer rows; of equals, +1."""
-    return -1 if 2 * int((y > 0).sum()) > len(y) else 1
-
-
-def regret(margin: Tensor, best: Tensor, stream: Tensor) -> Tensor:
-    """Return the sum of ``|best|`` [seeds, steps] where a margin [runs, steps] has another sign.
-
-    The runs of a seed are side by side. ``margin`` is overwritten.
-    """
-    if (stream.bincount() * len(best) != len(stream)).any():
-        best = best[stream]
-    predicted = margin.gt_(0).unflatten(0, (len(best), -1))
-    overshoot = predicted.sub_(best.clone().gt_(0)[:, None])
-    return -(overshoot @ best[:, :, None]).flatten()
 
 
 def _product(weight: Tensor, x: Tensor, floor: Tensor | None) -> Tensor:
