@@ -12,7 +12,7 @@ from safetensors.torch import load, load_file, save
 
 import torchbudget as tb
 from scripts.gpu_simulator import simulated_cuda
-from torchbudget.prediction.acquirer import bins, gaussian, walk, weighted_rows
+from torchbudget.prediction.acquirer import bins, gaussian, goals, grouping, groups, moments, walk
 
 PRICED = {
     "prices": [0.1, 0.2, 7, 3, 1, 1, 1, 1],
@@ -56,9 +56,7 @@ def blobs():
     x[:, 1] *= 0.1 + y
     limits = {"k": [None, None, None, 2, None], "budget": [0, 0.3, 9, 14, 14]}
     acquirer = tb.Acquirer(x[:150], y[:150], **limits, confidence=[None] * 4 + [0.8], **PRICED)
-    assert len(acquirer.bins)
-    moments = gaussian.moments_of(x, y, torch.arange(150), 3)._asdict()
-    acquirer.load_state_dict(acquirer.state_dict() | {n: v[None] for n, v in moments.items()})
+    assert 0 < acquirer.blend < 1
     return acquirer, x[150:]
 
 
@@ -170,9 +168,11 @@ def test_two_rows_and_a_class_with_none_are_enough():
 def test_a_frequent_value_has_a_bin_to_itself_at_either_end():
     column = torch.cat([torch.zeros(700), torch.arange(1.0, 301)])
     x = torch.stack([column, -column, column.clamp(max=1), column.clamp(max=3)], 1)
-    found = bins.to_bins(x, bins.find_edges(x, torch.arange(1000), 4)).T
+    ordered = x.T.sort().values.numpy()
+    edges = bins.as_edges([bins.edges_at(each, bins.even_cuts(each, 4), 5) for each in ordered])
+    found = bins.to_bins(x, edges).T
     counts = [each.bincount().tolist() for each in found]
-    assert counts == [[700, 100, 100, 100], [100, 100, 100, 700], [700, 300], [700, 1, 1, 298]]
+    assert counts == [[701, 99, 100, 100], [100, 100, 99, 701], [700, 300], [701, 299]]
 
 
 def impurity(joint):
@@ -184,52 +184,46 @@ def impurity(joint):
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
-@pytest.mark.parametrize(("summed_up_to", "tolerance"), [(2**20, 0.02), (0, 0.15)])
-def test_weighted_rows_match_a_plain_sum(n_classes, summed_up_to, tolerance, monkeypatch):
-    monkeypatch.setattr(weighted_rows, "_SUMMED_UP_TO", summed_up_to)
+@pytest.mark.parametrize(("summed_up_to", "tolerance"), [(2**20, 0.01), (0, 0.1)])
+def test_the_groups_match_a_plain_sum(n_classes, summed_up_to, tolerance, monkeypatch):
+    monkeypatch.setattr(groups, "_SUMMED_UP_TO", summed_up_to)
     x, y = switch(300, 0)
-    y, order = y.clamp(max=n_classes - 1).sort(stable=True)
-    x, counts = x[order], y.bincount()
-    edges = bins.find_edges(x, torch.arange(300), 4)
-    binned = bins.to_bins(x, edges)
-    near = weighted_rows.nearest_in_class(binned, counts)
-    model = weighted_rows.WeightedRows(
-        weighted_rows.Rows(edges, binned, near, counts), weighted_rows.Smoothing(0.3, 0.1)
+    rows = grouping.Rows(x, y.clamp(max=n_classes - 1), n_classes, None, torch.zeros(8).bool())
+    edges, sums = grouping.Grouping(rows).sums(4)
+    model = groups.Groups(sums, edges, groups.Smoothing(overlap=0.25))
+    read = model.outcomes.of(
+        torch.tensor([0, 4, 5]), x[9, [0, 4, 5]] * torch.tensor([1, 1, math.nan])
     )
-    state = model.start()
-    for column, value in [(0, x[9, 0]), (4, x[9, 4]), (5, x[9, 5] * torch.nan)]:
-        state = model.observe(state, torch.tensor([column]), value[None])
-    probabilities, gains = model.judge(state, 3)
+    surprise = model.start()
+    for outcome in read:
+        surprise = model.observe(surprise, outcome[None])
+    probabilities, running = model.weigh(surprise, torch.tensor([2]))
+    stakes = goals.stakes_at(probabilities, None, n_classes)
+    gains = model.outcomes.by_column(stakes.worth(model.forecast(running, stakes, 3)))
 
-    own = np.exp(-3.0 * abs(binned.numpy()[..., None].astype(int) - np.arange(4)))
-    own /= own.sum(2, keepdims=True)
-    chances = np.empty_like(own)
-    for c in range(n_classes):
-        rows = own[y == c]
-        whole = (rows.sum(0) + 1 / 4) / (len(rows) + 1)
-        blend = 0.7 * rows + 0.3 * rows[near[y == c]].mean(1)
-        chances[y == c] = 0.896 * blend + 0.1 * whole + 0.001
-    weights = chances[:, 0, binned[9, 0]] * chances[:, 4, binned[9, 4]]
-    by_class = np.eye(n_classes)[y] * weights[:, None] / weights.sum()
-    after = impurity(np.einsum("ndb,nc->dbc", chances, by_class)).sum(1)
-    expected = impurity(by_class.sum(0)) - after
-    np.testing.assert_allclose(probabilities[0], by_class.sum(0), atol=0.005)
-    np.testing.assert_allclose(gains[0], expected, atol=tolerance * expected.max())
+    chances, columns = model.chances.double().numpy(), np.eye(8)[model.outcomes.column]
+    np.testing.assert_allclose((chances @ columns)[:, :7], 1, atol=2e-3)
+    weights = sums.sizes.numpy() * chances[:, read[:2]].prod(1) ** (1 / 1.25)
+    by_class = np.eye(n_classes).repeat(sums.n_groups, 0) * weights[:, None] / weights.sum()
+    expected = impurity(by_class.sum(0)) - (impurity(chances.T @ by_class) @ columns)[:7]
+    np.testing.assert_allclose(probabilities[0], by_class.sum(0), atol=0.002)
+    np.testing.assert_allclose(gains[0, :7], expected, atol=tolerance * expected.max())
 
 
 def test_the_gaussian_matches_its_densities(blobs):
-    state, x = blobs[0].state_dict(), blobs[1][0]
-    moments = gaussian.Moments(*(state[name][0] for name in gaussian.Moments._fields))
-    model, read = gaussian.Gaussian(moments, 8), [5, 2, 7]
-    nodes, x = model.start(), x.clamp(*moments.limits)
+    x = blobs[1][0]
+    fitted = moments.of_classes(blobs[1], torch.arange(50) % 3, 3)
+    model, read = gaussian.Gaussian(fitted, 8), [5, 2, 7]
+    nodes, x = model.start(), x.clamp(*fitted.limits)
     for column in [*read, 2]:
         nodes = model.observe(nodes, torch.tensor([column]), x[[column]])
-    within = moments.within[read][:, read]
+    within = fitted.within[read][:, read]
     densities = [
-        scipy.stats.multivariate_normal(m[read], within).pdf(x[read]) for m in moments.means
+        scipy.stats.multivariate_normal(m[read], within).pdf(x[read]) for m in fitted.means
     ]
-    expected = moments.shares * torch.tensor(densities)
-    torch.testing.assert_close(model.judge(nodes, None)[0][0], expected / expected.sum())
+    expected = fitted.shares * torch.tensor(densities)
+    for found in (model.probabilities(nodes), model.at_once(torch.tensor(read), x[None, read])):
+        torch.testing.assert_close(found[0], expected / expected.sum())
 
 
 def test_the_size_of_a_batch_of_nodes_changes_nothing(plain, blobs, rows, monkeypatch):
@@ -247,9 +241,9 @@ def test_it_saves_as_plain_tensors(plain, blobs):
     for again in (other, tb.Acquirer.from_state_dict(state), pickle.loads(pickle.dumps(acquirer))):
         assert torch.equal(again.cost, state["cost"])
         assert torch.equal(again(x), acquirer.select(range(5))(x))
-    with pytest.raises(RuntimeError, match=r"needs \[1 runs\]"):
+    with pytest.raises(RuntimeError, match="size mismatch"):
         plain.select(0).load_state_dict(state)
-    with pytest.raises(RuntimeError, match="not a state of Acquirer"):
+    with pytest.raises(RuntimeError, match="of Ridge"):
         tb.Acquirer.from_state_dict(tb.Ridge(8).state_dict())
 
 
@@ -264,10 +258,10 @@ def test_a_state_of_format_1_opens():
 
 @pytest.mark.parametrize("summed_up_to", [2**20, 0])
 def test_it_fits_and_runs_on_a_card(blobs, summed_up_to, monkeypatch):
-    monkeypatch.setattr(weighted_rows, "_SUMMED_UP_TO", summed_up_to)
+    monkeypatch.setattr(groups, "_SUMMED_UP_TO", summed_up_to)
     acquirer, x = copy.deepcopy(blobs[0]).select(4), blobs[1][:4]
     expected = acquirer(x), acquirer.ask(x[0] * math.nan), fetched(acquirer, x[:1])[0]
-    with simulated_cuda():
+    with simulated_cuda(reverses_ties=True):
         acquirer.to("cuda")
         found = acquirer(x), acquirer.ask(x[0] * math.nan), fetched(acquirer, x[:1])[0]
         assert found[0].is_cuda
@@ -281,7 +275,9 @@ def test_it_fits_and_runs_on_a_card(blobs, summed_up_to, monkeypatch):
     ("change", "message"),
     [
         ({"y": None}, "needs y"),
-        ({"y": [0.5, 1, 2]}, r"class numbers .* holds \[0.5\]"),
+        ({"y": [1, 4, 6]}, 'task = "regression"'),
+        ({"y": [0, None, 1]}, "missing .* in row 1"),
+        ({"k": -5}, "k = -5"),
         ({"y": [1, 1, 1]}, "two classes or more"),
         ({"y": [0, 1]}, "x has 3 rows"),
         ({"x": [[0], [math.inf], [1]]}, r"inf at \[1, 0\]"),

@@ -144,7 +144,7 @@ def test_it_is_a_module_that_saves_and_exports(task, predictor):
         ({"x": torch.ones(1, 11)}, "2 rows or more"),
         ({"x": torch.full((5, 11), torch.nan)}, r"x must be finite, but holds nan at \[0, 0\]"),
         ({"y": torch.ones(3)}, "x has 1200 rows"),
-        ({"y": torch.arange(1200) % 2}, "labels as ±1"),
+        ({"y": torch.arange(1200) % 3}, "tells two classes apart"),
         ({"model": LinearRegression()}, "not a trained linear model"),
     ],
 )
@@ -213,7 +213,7 @@ def test_refitting_to_named_classes_is_discriminant_analysis(five):
     some = x[:, subset.columns[0]]
     expected = LinearDiscriminantAnalysis(solver="lsqr").fit(some, names).predict_proba(some)
     np.testing.assert_allclose(subset(x)[:, 0].softmax(1), expected, atol=1e-4)
-    with pytest.raises(ValueError, match="y holds 0, but the model's 5 classes are 'a' to 'e'"):
+    with pytest.raises(ValueError, match=r"must be 'a', 'b', .* but y holds 0"):
         tb.BestSubset(LogisticRegression().fit(x, names), x, k=3, y=five[1])
 
 
@@ -292,9 +292,9 @@ def test_a_refused_state_changes_nothing(task):
     subset = tb.BestSubset(model, x, k=2)
     before = subset.state_dict()
     for state, message in [
-        (tb.EarlyExit(model, x, k=2).state_dict(), "not a state of BestSubset"),
-        (tb.BestSubset(model, x, k=[1, 2]).state_dict(), r"needs \[1 runs\]"),
-        (tb.BestSubset(torch.nn.Linear(3, 1), x[:, :3], 2).state_dict(), "11 features"),
+        (tb.EarlyExit(model, x, k=2).state_dict(), "is of EarlyExit"),
+        (tb.BestSubset(model, x, k=[1, 2]).state_dict(), "size mismatch"),
+        (tb.BestSubset(torch.nn.Linear(3, 1), x[:, :3], 2).state_dict(), "n_features = 3"),
         (before | {"format_version": torch.tensor(9)}, "newer torchbudget"),
     ]:
         with pytest.raises((RuntimeError, ValueError), match=message):

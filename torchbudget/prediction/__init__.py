@@ -3,5 +3,6 @@
 from torchbudget.prediction.acquirer import Acquirer
 from torchbudget.prediction.best_subset import BestSubset
 from torchbudget.prediction.early_exit import EarlyExit
+from torchbudget.prediction.read_policy import ReadPolicy
 
-__all__ = ["Acquirer", "BestSubset", "EarlyExit"]
+__all__ = ["Acquirer", "BestSubset", "EarlyExit", "ReadPolicy"]

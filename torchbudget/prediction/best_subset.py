@@ -5,12 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchbudget.core.devices import Device
 from torchbudget.core.settings import PerRun
 from torchbudget.prediction import selection
-from torchbudget.prediction.linear import LINEAR_LAYOUT, LinearPredictor
+from torchbudget.prediction.base import REAL, State
+from torchbudget.prediction.linear import LINEAR_LAYOUT, LinearPredictor, Plan
 
 
-class BestSubset(LinearPredictor):
+class BestSubset(LinearPredictor, version=2):
     """Read the same attributes of every example, with weights refitted to stand for the rest.
 
     Forward selection picks them, and single swaps improve them until none helps. The classes of
@@ -27,9 +29,13 @@ class BestSubset(LinearPredictor):
         panels: (columns, fee) pairs. A fee is paid once if any of its columns is read.
         free: Columns that cost nothing and are not counted.
         budget: The most that one example may cost: one value, or one a run.
+        device: Where it lives. Default: with ``x`` or the model.
     """
 
-    _layout = LINEAR_LAYOUT | {"slopes": "runs outputs reads", "level": "runs outputs"}
+    _layout = LINEAR_LAYOUT | {
+        "slopes": (REAL, "runs outputs reads"),
+        "level": (REAL, "runs outputs"),
+    }
 
     slopes: Tensor
     level: Tensor  # the prediction at ``centre``
@@ -45,21 +51,16 @@ class BestSubset(LinearPredictor):
         panels: Any = None,
         free: Any = None,
         budget: PerRun = None,
+        device: Device = None,
     ) -> None:
-        super().__init__()
-        plans = self._plan(model, x, y, (prices, panels, free), k=k, budget=budget)
-        level = torch.stack([plan.levels[-1] for plan in plans])
-        slopes = level.new_zeros(*level.shape, self.columns.shape[1])
-        for run, (sample, columns, fits, *_) in enumerate(plans):
-            slopes[run, :, : len(columns)] = fits[-1] * sample.per_unit[columns]
-        self._hold({"slopes": slopes, "level": level})
+        self._build(model, x, y, (prices, panels, free), {"k": k, "budget": budget}, device)
 
     @property
     def weight(self) -> Tensor:
         """The refitted weights, [runs, features] or [runs, classes, features]; 0 where unread."""
-        weight = self.slopes.new_zeros(*self.level.shape, self.n_features)
-        columns = self.columns.clamp_min(0)[:, None].expand_as(self.slopes)
-        return weight.scatter_add_(2, columns, self.slopes).squeeze(1)
+        weight = self.slopes.new_zeros(*self.level.shape, self.n_features + 1)
+        columns = (self.columns + 1)[:, None].expand_as(self.slopes)  # padding goes to the first
+        return weight.scatter_(2, columns, self.slopes)[..., 1:].squeeze(1)
 
     @property
     def bias(self) -> Tensor:
@@ -68,6 +69,13 @@ class BestSubset(LinearPredictor):
     def _choose(self, search: selection.Search) -> list[int]:
         return selection.best_subset(search)
 
+    def _fits(self, plans: list[Plan], shape: tuple[int, int], paid: Tensor) -> State:
+        level = torch.stack([plan.levels[-1] for plan in plans])
+        slopes = level.new_zeros(*level.shape, shape[1])
+        for run, (sample, columns, fits, _) in enumerate(plans):
+            slopes[run, :, : len(columns)] = fits[-1] * sample.per_unit[columns]
+        return {"slopes": slopes, "level": level}
+
     def _predict(self, values: Tensor) -> tuple[Tensor, Tensor]:
         prediction = torch.einsum("...rk,rck->...rc", values, self.slopes) + self.level
         return prediction, (self.columns >= 0).sum(1).expand(values.shape[:-1])
@@ -75,6 +83,5 @@ class BestSubset(LinearPredictor):
     def _next_stage(self, values: Tensor, n: int) -> int:
         return self.columns.shape[1]
 
-    def _from_unversioned(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
-        state = super()._from_unversioned(state)
+    def _with_outputs(self, state: State) -> State:
         return state | {name: state[name][:, None] for name in state.keys() & {"slopes", "level"}}

@@ -89,8 +89,8 @@ def best_subset(search: Search) -> list[int]:
     if search.budget < math.inf:
         # Cheap columns first can leave no room for a dear one, and a dear one none for them.
         gain = _gain(search.b, search.a.diagonal()) * search.can_add(search.mask([]))
-        gains, best = gain.topk(min(_STARTS, len(gain)) if search.k else 0)
-        firsts: list[list[int]] = [[], *best[gains > search.least_gain, None].tolist()]
+        best = gain.argsort(descending=True, stable=True)[: _STARTS if search.k else 0]
+        firsts: list[list[int]] = [[], *best[gain[best] > search.least_gain, None].tolist()]
         starts += [forward(search, first, per_price=True) for first in firsts]
     distinct = {frozenset(columns): columns for columns in starts}.values()
     return max((_exchange(search, columns) for columns in distinct), key=search.explained)
@@ -144,6 +144,13 @@ def nested_fits(sample: Sample, columns: list[int]) -> tuple[Tensor, Tensor]:
     if sample.is_one_hot:
         level = level.log() - _running_sum(along.square()) / 2
     return _running_sum(along[..., None] * whiten[:, None]), level
+
+
+def explained_shares(sample: Sample, columns: list[int]) -> Tensor:
+    """Return the share [n + 1] of the targets' variance that the first t of n columns explain."""
+    factor = torch.linalg.cholesky(sample.correlation[columns][:, columns])
+    along = torch.linalg.solve_triangular(factor, sample.covariance[:, columns].T, upper=False)
+    return _running_sum(along.square().sum(1)) / max(sample.target_variance, 1e-300)
 
 
 def _running_sum(terms: Tensor) -> Tensor:

@@ -1,55 +1,59 @@
-"""The Acquirer's interface and state."""
+"""The Acquirer's interface."""
 
-import copy
-import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torchbudget.core import inputs
+from torchbudget.core.devices import Device, device_for
 from torchbudget.core.errors import UsageError
 from torchbudget.core.learner import PaidValueError
-from torchbudget.core.prices import MONEY, column_mask
-from torchbudget.core.settings import CAP, COUNT, Domain, PerRun, broadcast
-from torchbudget.prediction.acquirer import sources
-from torchbudget.prediction.acquirer.belief import Belief
-from torchbudget.prediction.acquirer.walk import Limits, Read, Visit, walk
-from torchbudget.prediction.base import SHARED_LAYOUT, Fetch, Predictor
-from torchbudget.prediction.models import names_in, prices_for
+from torchbudget.core.prices import column_mask
+from torchbudget.core.settings import PerRun
+from torchbudget.prediction.acquirer import goals, sources, state
+from torchbudget.prediction.acquirer.runs import AcquirerRuns, on_the_host
+from torchbudget.prediction.acquirer.walk import Limits, Lone, walk
+from torchbudget.prediction.base import Fetch
+from torchbudget.prediction.models import prices_for
 
-_DOMAINS = {
-    "the model's runs": COUNT,
-    "k": CAP,
-    "budget": MONEY,
-    "confidence": Domain(
-        "must be a probability above 0, or None.", lambda v: 0 < v <= 1, absent=math.inf
-    ),
-}
-_PER_RUN = dict.fromkeys(("model", "k", "budget", "confidence"), "runs")
+_MOST_NUMBERED = 1000
 
 
-class Step(NamedTuple):
-    """One read of an example. An empty result has the value NaN."""
-
-    column: int
-    value: float
+class _Read(NamedTuple):
+    column: int | str  # its name, where the row was a dict
+    value: Any  # NaN for an empty result
     price: float  # with the fee of any panel that it opened
-    probabilities: list[float]  # of each class, after this read
+    probabilities: Any  # of each class, after this read; for a quantity, its estimate
 
 
-class Acquirer(Predictor):
-    """A classifier that picks each next read of an example from what it has seen of it.
+class Step(_Read):
+    """One read of an example.
 
-    It buys what tells most about the class for its price, and stops at k reads, at the budget or
-    once it is confident. Its settings are chosen on held-out training rows.
+    Attributes:
+        saving: The loss that the read was expected to spare, before its own price, with what the
+            reads that it leads to save beyond theirs. With no ``losses`` it is a fall in impurity,
+            or in a quantity's squared error.
+    """
+
+    saving: float = math.nan
+
+
+class Acquirer(AcquirerRuns, version=2):
+    """A predictor that picks each next read of an example from what it has seen of it.
+
+    It buys what tells most for its price, and stops at k reads, at the budget, once it is
+    confident or, with ``losses``, once nothing more is worth its price. Its settings are chosen on
+    held-out training rows, and it keeps none of them.
 
     Args:
-        x: Training rows [rows, features], unscaled, with NaN for gaps. Or a trained
-            ``AdaptiveMoments``, alone or in a ``OneVsRest``, whose moments then stand for them.
-        y: Their class numbers [rows], from 0; or ±1, which become classes 0 and 1.
+        x: Training rows [rows, features], unscaled, with NaN for gaps. A DataFrame may hold
+            categories and text. Or a trained ``AdaptiveMoments``, alone or in a ``OneVsRest``,
+            whose moments then stand for them.
+        y: Their classes, or a quantity, [rows].
         k: The most attributes to pay for: one value, or one a run.
         prices: The price of each column. Default: 1 each. A learner lends its own, and its
             panels and free columns too.
@@ -57,15 +61,13 @@ class Acquirer(Predictor):
         free: Columns that are read first, cost nothing and are not counted.
         budget: The most that one example may cost: one value, or one a run.
         confidence: Stop once a class has this probability: one value, or one a run.
+        losses: What each mistake costs in the prices' money, [true class, predicted class].
+        task: "regression" or "multiclass", for whole numbers that could be either.
+        policy: "auto"; "fixed", one order for every example; "random"; or a ``ReadPolicy``, whose
+            parameters follow as keywords, with one value or one a run.
+        seed: Fixes a policy's draws: one value, or one a run.
+        device: Where it lives. Default: with ``x``.
     """
-
-    _layout = SHARED_LAYOUT | _PER_RUN | sources.LAYOUT
-
-    model: Tensor  # [runs]: the run of the learner that each is built from
-    k: Tensor
-    budget: Tensor
-    confidence: Tensor
-    class_counts: Tensor
 
     def __init__(
         self,
@@ -78,196 +80,246 @@ class Acquirer(Predictor):
         free: Any = None,
         budget: PerRun = None,
         confidence: PerRun = None,
+        losses: Any = None,
+        task: str | None = None,
+        policy: Any = "auto",
+        seed: PerRun = 0,
+        device: Device = None,
+        **parameters: PerRun,
     ) -> None:
-        super().__init__()
-        source = sources.source_of(x, y)
-        settings = {"k": k, "budget": budget, "confidence": confidence}
-        per_run = broadcast({"the model's runs": range(source.n_models), **settings}, _DOMAINS)
-        per_run["model"] = per_run.pop("the model's runs")
-        listed = prices_for(x, source.n_features, (prices, panels, free))
-        names = inputs.column_names(x) or names_in(x)
-        self._start(listed.to(source.device), len(per_run["k"]), names)
-        self._hold({name: values.to(source.device) for name, values in per_run.items()})
-        with torch.autocast(self.device.type, enabled=False):
-            self._hold(source.fit())
-            self._belief(0)
-
-    @classmethod
-    def from_state_dict(cls, state: Mapping[str, Tensor]) -> Self:
-        """Return the Acquirer that was saved, with no need of its training rows."""
-        acquirer = cls.__new__(cls)
-        Predictor.__init__(acquirer)
-        device = state["cost"].device if "cost" in state else torch.device("cpu")
-        acquirer._hold(cls._checked(state, {}, device))
-        return acquirer
-
-    @property
-    def n_classes(self) -> int:
-        return self.class_counts.shape[0]
+        device = device_for(device, x)
+        settings = {"k": k, "budget": budget, "confidence": confidence, "seed": seed}
+        with on_the_host():
+            table, coding, span, n_models, rows, fit = sources.source_of(x, y, task)
+            self._start(table.n_features, settings, policy, parameters, device, n_models)
+            self.feature_names, self._coding = table.names, coding
+            self._check_suits_a_quantity(confidence=confidence, losses=losses)
+            losses = None if losses is None else goals.checked_losses(losses, self.classes or [])
+            listed = prices_for(x, table.n_features, (prices, panels, free), table.names)
+            self._hold(listed._asdict() | state.of_fit(fit(), table, span, losses))
+            if policy == "fixed":
+                self._fix_orders(rows)
 
     def forward(self, x: Any, bought: Any = None) -> Tensor:
         """Return the probabilities [rows, runs, classes], and count the reads and their cost.
 
-        A cell that is read and is NaN is an empty result: it is paid for, and tells nothing.
+        Where the classes are whole numbers, each is at its own number. For a quantity, it returns
+        the estimates [rows, runs]. A cell that is read and is NaN is an empty result: it is paid
+        for, and tells nothing.
 
         Args:
             bought: The cells that were paid for before, as a mask or as columns of every row.
                 They count toward ``k`` and ``budget``, but are not charged again.
         """
-        x = self._tensor(x)
-        probabilities, reads, costs = self._predict(x, bought)
-        self._count(reads, costs)
-        return probabilities.to(torch.promote_types(x.dtype, torch.float32))
+        probabilities, dtype = self._counted(x, bought)
+        return self._shown(probabilities).to(dtype)
+
+    def predict(self, x: Any, bought: Any = None) -> Any:
+        """Return the classes of least expected loss, or the estimates, [rows, runs]."""
+        probabilities, dtype = self._counted(x, bought)
+        return (
+            self._answers(probabilities) if self._coding else self._shown(probabilities).to(dtype)
+        )
+
+    def predict_proba(self, x: Any, bought: Any = None) -> Tensor:
+        """Return the probabilities [rows, runs, classes], in the order of ``classes``."""
+        if self._coding is None:
+            raise self._no_classes()
+        probabilities, dtype = self._counted(x, bought)
+        return probabilities.to(dtype)
 
     def reads(self, x: Any, bought: Any = None) -> Tensor:
         """Return how many cells of each row each run pays for, without counting them."""
-        return self._predict(self._tensor(x), bought)[1]
+        return self.outcome(x, bought).reads
 
     def costs(self, x: Any, bought: Any = None) -> Tensor:
         """Return what each row costs each run, without counting it."""
-        return self._predict(self._tensor(x), bought)[2]
+        return self.outcome(x, bought).costs
 
-    def ask(self, row: Any, empty: Iterable[int] = ()) -> list[int]:
-        """Return the columns to get next, or ``[]``. The row has NaN for what is not bought.
+    def outcome(self, x: Any, bought: Any = None) -> "Outcome":
+        """Return the predictions, probabilities, reads and costs at once, without counting them."""
+        probabilities, reads, costs = self._walked(self._table().numbers(x), bought)
+        return Outcome(self._answers(probabilities), self._coding and probabilities, reads, costs)
+
+    def ask(self, row: Any, empty: Any = ()) -> list[Any]:
+        """Return the columns to get next, or ``[]``.
 
         Args:
+            row: What is known: a dict by name, which gets names back, or a row with NaN elsewhere.
             empty: Columns that were paid for and gave no result.
         """
-        row = self._one_row(row, "ask")
-        given = ~row.isnan() | column_mask("empty", empty, self.n_features).to(self.device)
-        if missing := (self.is_free & ~given[0]).nonzero().flatten().tolist():
-            return missing
-        column = int(self._take_in(row, given).column)
-        return [column] if column >= 0 else []
+        values = self._one_row(row, "ask")
+        is_empty = column_mask("empty", empty, self.n_features, self.feature_names)
+        given = ~values.isnan() | is_empty.to(self.device)
+        if not (wanted := (self.is_free & ~given).nonzero().flatten().tolist()):
+            with self._working():
+                column = self._knowing(values, given).next_column()
+            wanted = [column] * (column >= 0)
+        return [self._called(column, row) for column in wanted]
 
     def probabilities(self, row: Any) -> Tensor:
-        """Return [classes], from the cells of a row that are not NaN. It buys nothing."""
-        row = self._one_row(row, "probabilities")
-        return self._take_in(row, ~row.isnan()).probabilities[0]
+        """Return [classes], from what is known of a row. It buys nothing."""
+        if self._coding is None:
+            raise self._no_classes()
+        return self._shown(self._from_known(row, "probabilities"))
+
+    def decision(self, row: Any) -> Any:
+        """Return the class of least expected loss, or the estimate, from what is known of a row."""
+        return self._answers(self._from_known(row, "decision")[None]).item()
 
     def explain(self, row: Any, bought: Any = None) -> list[Step]:
         """Return the reads that a call makes of this row, in order, without counting them."""
-        row = self._one_row(row, "explain")
-        visits = list(self._walk([0], _reader(row), self._mask(bought, row)))
-        return [
-            Step(
-                int(before.column),
-                float(row[0, before.column]),
-                0.0 if before.is_given else float(before.price),
-                after.probabilities[0].tolist(),
-            )
-            for before, after in itertools.pairwise(visits)
-        ]
+        values, table, steps = self._one_row(row, "explain"), self._table(), []
+        given = (self._mask(bought, values[None])[0] | self.is_free).nonzero().flatten().tolist()
+        unit = 1 if self._coding else float(self.span.diff()) ** 2 / 2
+        with self._working():
+            lone = self._lone()
+            while (
+                column := given[len(steps)] if len(steps) < len(given) else lone.next_column()
+            ) >= 0:
+                price, saving = lone.price(column) * (len(steps) >= len(given)), lone.saving(column)
+                lone.take(column, _checked(values[column, None], 0, column))
+                value, after = table.label(column, float(values[column])), lone.probabilities()
+                steps.append(
+                    Step(self._called(column, row), value, price, self._shown(after).tolist())
+                )
+                steps[-1].saving = saving * unit
+        return steps
 
     def predict_by_fetching(self, fetch: Fetch, rows: Iterable[int]) -> Tensor:
-        """Return probabilities [rows, classes], buying cells through ``fetch(row, columns)``."""
+        """Return a call's output for one run, buying cells through ``fetch(row, columns)``."""
         self._require_one_run("fetching")
         found = [self._fetch_row(fetch, int(row)) for row in rows]
-        return torch.cat([self.cost.new_zeros(0, self.n_classes), *found])
+        none = self.cost.new_zeros(0, len(self.classes or range(2)))
+        return self._shown(torch.stack(found) if found else none)
 
-    def select(self, runs: int | Sequence[int] | Tensor) -> Self:
-        """Return an Acquirer of these runs, which shares the fitted tables."""
-        index = torch.atleast_1d(torch.arange(self.n_runs, device=self.device)[runs])
-        if len(index) == 0:
-            raise UsageError("select needs at least one run.")
-        chosen = copy.copy(self)
-        chosen._buffers = dict(self._buffers)
-        chosen._hold({n: getattr(self, n)[index] for n, a in self._layout.items() if a == "runs"})
-        chosen._beliefs = dict(self._beliefs)
-        return chosen
+    def _counted(self, x: Any, bought: Any) -> tuple[Tensor, torch.dtype]:
+        x = self._table().numbers(x)
+        with self._lock:
+            probabilities, reads, costs = self._walked(x, bought)
+            self._count(reads, costs)
+        return probabilities, torch.promote_types(x.dtype, self.dtype)
 
-    def _predict(self, x: Tensor, bought: Any) -> tuple[Tensor, Tensor, Tensor]:
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _walked(self, x: Tensor, bought: Any) -> tuple[Tensor, Tensor, Tensor]:
         inputs.check_width(x, self.n_features)
         rows = x.detach().to(self.device).to_dense().reshape(-1, self.n_features)
-        given, listed = self._mask(bought, x), self._price_list()
-        probabilities = self.cost.new_zeros(len(rows), self.n_runs, self.n_classes)
+        given, n_classes = self._mask(bought, x), len(self.classes or range(2))
+        probabilities = self.cost.new_zeros(len(rows), self.n_runs, n_classes)
         bills = self.cost.new_zeros(len(rows), self.n_runs)
         reads = torch.zeros_like(bills, dtype=torch.int64)
-        for runs in self._sharing_reads():
-            numbers = self.k.new_tensor(runs)
-            for visit in self._walk(runs, _reader(rows), given):
-                at, run = visit.stops.nonzero().T
-                place = visit.rows[at], numbers[run]
-                probabilities[place] = visit.probabilities[at]
-                reads[place], bills[place] = visit.n_paid[at], visit.bill[at]
-        bills = bills.minimum(self.budget)
-        if bought is not None:
-            reads -= (given & ~self.is_free).sum(1, keepdim=True)
-            bills = (bills - listed.bill(given)[:, None]).where(reads > 0, 0).clamp_min(0)
-        shape = *x.shape[:-1], self.n_runs
-        return probabilities.view(*shape, self.n_classes), reads.view(shape), bills.view(shape)
+
+        def read(some: Tensor, columns: Tensor) -> Tensor:
+            return _checked(rows[some, columns].double(), some, columns)
+
+        with self._working():
+            for reader, runs in self._sharing_reads():
+                limits = Limits(self.k[runs], self.budget[runs], self.confidence[runs])
+                for visit in walk(reader, limits, read, given):
+                    at, run = visit.stops.nonzero().T
+                    place = visit.rows[at], runs[run]
+                    probabilities[place] = visit.probabilities[at]
+                    reads[place], bills[place] = visit.n_paid[at], visit.spent[at]
+        reads -= (given & ~self.is_free).sum(1, keepdim=True)
+        bills, shape = bills.minimum(self.budget), (*x.shape[:-1], self.n_runs)
+        return probabilities.view(*shape, n_classes), reads.view(shape), bills.view(shape)
 
     def _fetch_row(self, fetch: Fetch, row: int) -> Tensor:
-        def read(_: Tensor, column: Tensor) -> Tensor:
-            columns = column.tolist()
-            answer = fetch(row, list(columns))
-            self._count(~visit.is_given, visit.price)
-            return _checked(self._fetched(answer, row, columns), column.new_tensor([row]), column)
+        lone, table = self._lone(), self._table()
+        free = self.is_free.nonzero().flatten().tolist()
+        n_paid, bill = 0, 0.0
+        try:
+            while True:
+                with self._working():
+                    column = free.pop(0) if free else lone.next_column()
+                    if column < 0:
+                        return lone.probabilities()
+                answer = fetch(row, [column])
+                n_paid, bill = n_paid + (not lone.is_free[column]), bill + lone.price(column)
+                if column in table.levels:
+                    answer = table.column_numbers(column, list(answer))
+                value = _checked(self._fetched(answer, row, [column]), row, column)
+                lone.take(column, value)
+        finally:  # what was bought is counted, whatever comes of it
+            self._count(self.k.new_tensor(n_paid), self.cost.new_tensor(bill).minimum(self.budget))
 
-        for visit in self._walk([0], read, torch.zeros_like(self.is_free)[None]):
-            probabilities = visit.probabilities
-        return probabilities
+    def _lone(self) -> Lone:
+        with self._working():
+            return Lone(self._sharing_reads()[0][0], float(self.confidence))
 
-    def _take_in(self, row: Tensor, given: Tensor) -> Visit:
-        """Return the only run's visit once it has seen what is given, before it buys anything."""
-        return next(visit for visit in self._walk([0], _reader(row), given) if not visit.is_given)
+    def _knowing(self, values: Tensor, given: Tensor) -> Lone:
+        lone = self._lone()
+        for column in given.nonzero().flatten().tolist():
+            lone.take(column, _checked(values[column, None], 0, column))
+        return lone
 
-    def _sharing_reads(self) -> Iterable[list[int]]:
-        """Group the runs that read in the same order, and differ only in where they stop."""
-        is_flat = self._price_list().is_flat()
-        settings = [self.model] if is_flat else [self.model, self.k, self.budget]
-        groups: dict[Any, list[int]] = {}
-        for run, key in enumerate(zip(*(values.tolist() for values in settings), strict=True)):
-            groups.setdefault(key, []).append(run)
-        return groups.values()
+    def _from_known(self, row: Any, what: str) -> Tensor:
+        values = self._one_row(row, what)
+        with self._working():
+            return self._knowing(values, ~values.isnan()).probabilities().clone()
 
-    def _walk(self, runs: list[int], read: Read, given: Tensor) -> Iterator[Visit]:
-        limits = Limits(self.k[runs], self.budget[runs], self.confidence[runs])
-        return walk(self._belief(int(self.model[runs[0]])), self._price_list(), limits, read, given)
+    def _answers(self, probabilities: Tensor) -> Any:
+        if self._coding is None:
+            return self._shown(probabilities)
+        return self._coding.decode(goals.decide(probabilities, self._losses()))
+
+    def _shown(self, probabilities: Tensor) -> Tensor:
+        """Return a quantity's estimates, or probabilities with each class at its number."""
+        if (classes := self.classes) is None:
+            return self.span[0].lerp(self.span[1], probabilities[..., 1])
+        if not all(type(label) is int and 0 <= label < _MOST_NUMBERED for label in classes):
+            return probabilities
+        numbers = self.k.new_tensor(classes)
+        spread = probabilities.new_zeros(*probabilities.shape[:-1], int(max(classes)) + 1)
+        return spread.index_copy_(-1, numbers, probabilities)
+
+    def _called(self, column: int, row: Any) -> Any:
+        names = self.feature_names
+        return names[column] if names and isinstance(row, Mapping) else column
 
     def _one_row(self, row: Any, what: str) -> Tensor:
         self._require_one_run(what)
-        values = self._tensor(row, "the row").detach().to(self.device).to_dense().double()
+        values = self._table().numbers(row, "the row").detach().to(self.device).to_dense().double()
         if values.shape not in ((self.n_features,), (1, self.n_features)):
             raise UsageError(
                 f"{what} takes one row of {self.n_features} features, not {list(values.shape)}."
             )
-        return values.reshape(1, -1)
+        return values.flatten()
 
     def _mask(self, bought: Any, x: Tensor) -> Tensor:
-        mask = self._tensor([] if bought is None else bought, "bought")
-        if mask.dtype != torch.bool:
-            mask = column_mask("bought", mask, self.n_features)
-        if mask.shape not in (x.shape, x.shape[-1:]):
+        if _is_mask(bought):
+            mask = self._tensor(bought, "bought")
+        else:
+            columns = () if bought is None else bought
+            mask = column_mask("bought", columns, self.n_features, self.feature_names)
+        if mask.dtype != torch.bool or mask.shape not in (x.shape, x.shape[-1:], x.shape[1:]):
             raise UsageError(f"bought has shape {list(mask.shape)}, but x has {list(x.shape)}.")
         return mask.to(self.device).expand(x.shape).reshape(-1, self.n_features)
 
-    # The tables that a walk reads are many times the state's size, so they are a cache.
 
-    def _belief(self, model: int) -> Belief:
-        if model not in self._beliefs:
-            self._beliefs[model] = sources.belief_of(dict(self.named_buffers()), model)
-        return self._beliefs[model]
+class Outcome(NamedTuple):
+    """Each is [rows, runs], and the probabilities have the classes too."""
 
-    def _hold(self, tensors: Mapping[str, Tensor]) -> None:
-        if not tensors.keys().isdisjoint(sources.LAYOUT):
-            self._beliefs: dict[int, Belief] = {}
-        super()._hold(tensors)
-
-    def _apply(self, fn: Any, recurse: bool = True) -> Self:
-        self._beliefs = {}
-        return super()._apply(fn, recurse)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_beliefs": {}}
+    predictions: Any
+    probabilities: Tensor | None
+    reads: Tensor
+    costs: Tensor
 
 
-def _reader(x: Tensor) -> Read:
-    return lambda rows, columns: _checked(x[rows, columns].double(), rows, columns)
+def _is_mask(bought: Any) -> bool:
+    """Whether it marks cells by position, as against listing columns or flagging them by name."""
+    if bought is None or isinstance(bought, Mapping | str | set | frozenset):
+        return False
+    if hasattr(bought, "columns"):
+        return True
+    if inputs.column_names(bought):
+        return False
+    dtype = bought.dtype if hasattr(bought, "dtype") else np.asarray(bought).dtype
+    return dtype in (torch.bool, bool)
 
 
-def _checked(values: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+def _checked(values: Tensor, rows: Tensor | int, columns: Tensor | int) -> Tensor:
     if (is_infinite := values.isinf()).any():
-        row, column = (int(numbers[is_infinite][0]) for numbers in (rows, columns))
+        row, column = (n if isinstance(n, int) else int(n[is_infinite][0]) for n in (rows, columns))
         raise PaidValueError(f"row {row}, column {column} is infinite. An empty result is NaN.")
     return values

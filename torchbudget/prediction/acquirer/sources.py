@@ -1,88 +1,51 @@
-"""From training rows or a learner's moments to the Acquirer's state, and from that to a belief."""
+"""What an Acquirer is fitted on: training rows, or a learner's moments."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from torchbudget.core import inputs, memory
+from torchbudget.core import memory
+from torchbudget.core.classes import Coding, plain
 from torchbudget.core.errors import UsageError
-from torchbudget.prediction.acquirer import fitting
-from torchbudget.prediction.acquirer.belief import DEPTHS, Belief, Model
-from torchbudget.prediction.acquirer.gaussian import Gaussian, Moments
-from torchbudget.prediction.acquirer.weighted_rows import Rows, Smoothing, WeightedRows
-from torchbudget.prediction.base import Layout
-from torchbudget.prediction.models import own_moments
+from torchbudget.core.settings import SettingError
+from torchbudget.prediction.acquirer import bins, fitting
+from torchbudget.prediction.acquirer.belief import DEPTHS
+from torchbudget.prediction.acquirer.fitting import Fit
+from torchbudget.prediction.acquirer.gaussian import Moments
+from torchbudget.prediction.acquirer.grouping import Rows
+from torchbudget.prediction.acquirer.groups import Smoothing
+from torchbudget.prediction.acquirer.moments import LARGEST_VALUE
+from torchbudget.prediction.acquirer.table import Table
+from torchbudget.prediction.models import coding_in, names_in, own_moments
 
-MAX_CLASSES = 1000
-LARGEST_VALUE = 1e100
+TASKS = (None, "regression", "classification", "multiclass", "binary")
 
 _CELLS_AT_A_TIME = 2**19
-
-# A model that is not used has no rows, or no tracked columns.
-LAYOUT: Layout = {
-    "edges": "features edges",
-    "bins": "rows features",
-    "neighbours": "rows neighbours",
-    "class_counts": "classes",
-    "smoothing": "two",
-    "tracked": "models tracked",
-    "shares": "models classes",
-    "means": "models classes tracked",
-    "within": "models tracked tracked",
-    "limits": "models two tracked",
-    "powers": "depths",
-}
+_MOST_SLICES = 32
 
 
 class Source(NamedTuple):
     """What is known before the slow part, so that a bad setting is refused at once."""
 
+    table: Table
+    coding: Coding | None
+    span: tuple[float, float]  # the values of a quantity that 0 and 1 stand for
     n_models: int
-    n_features: int
-    device: torch.device
-    fit: Callable[[], dict[str, Tensor]]
+    rows: Tensor | None
+    fit: Callable[[], Fit]
 
 
-def source_of(x: Any, y: Any) -> Source:
-    return _from_learner(x, y) if isinstance(x, nn.Module) else _from_rows(x, y)
+def source_of(x: Any, y: Any, task: str | None) -> Source:
+    if task not in TASKS:
+        raise SettingError("task", task, 'must be "regression", "multiclass" or None.')
+    return _from_learner(x, y, task) if isinstance(x, nn.Module) else _from_rows(x, y, task)
 
 
-def _from_learner(model: Any, y: Any) -> Source:
-    if y is not None:
-        raise UsageError("an Acquirer that is built from a learner takes no y. Give k by its name.")
-    runs = []
-    for columns, mean, loading, residual, target_mean, spread in zip(
-        *own_moments(model), strict=True
-    ):
-        targets, shares = _class_targets(target_mean, spread)
-        limits = mean.new_tensor([[-LARGEST_VALUE], [LARGEST_VALUE]]).expand(2, len(mean))
-        runs.append(
-            Moments(columns, shares, mean + (targets - target_mean) @ loading, residual, limits)
-        )
-    powers, d = shares.new_ones(len(DEPTHS)), model.n_features
-    state = _state(None, Smoothing(0, 0), runs, powers, d, len(shares))
-    return Source(len(runs), d, powers.device, lambda: state)
-
-
-def _class_targets(mean: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the target that marks each class, [classes, targets], and the classes' shares."""
-    if len(mean) > 1:
-        return torch.eye(len(mean), dtype=mean.dtype, device=mean.device), mean.clamp_min(0)
-    for low in (-1, 0):
-        # Targets that are all low or 1 have the most variance that their mean allows.
-        if abs(float(spread - (mean - low) * (1 - mean))) < 1e-6:
-            share = ((mean - low) / (1 - low)).clamp(0, 1)
-            return mean.new_tensor([[low], [1]]), torch.cat([1 - share, share])
-    raise UsageError(
-        "an Acquirer predicts classes, but this learner's targets were neither ±1 nor 0 and 1. "
-        "For several classes wrap it in OneVsRest; for regression use BestSubset."
-    )
-
-
-def _from_rows(x: Any, y: Any) -> Source:
-    x = inputs.as_tensor(x, "x").detach()
+def _from_rows(given: Any, y: Any, task: str | None) -> Source:
+    table = Table.of(given)
+    x = table.numbers(given).detach().cpu()
     if x.dim() != 2 or len(x) < 2 or x.shape[1] < 1:
         raise UsageError(f"x must be [rows, features] with 2 rows or more, not {list(x.shape)}.")
     if x.layout != torch.strided:
@@ -96,62 +59,98 @@ def _from_rows(x: Any, y: Any) -> Source:
                 f"x holds {part[row, column].item()} at [{first + row}, {column}]. "
                 f"A value is at most {LARGEST_VALUE:g} in size, or NaN for a gap."
             )
-    y = _classes(y, len(x)).to(x.device)
-    n_classes = int(y.max()) + 1
-
-    def fit() -> dict[str, Tensor]:
-        rows, smoothing, moments, powers = fitting.fit(x, y, n_classes)
-        return _state(rows, smoothing, [moments] if moments else [], powers, x.shape[1], n_classes)
-
-    return Source(1, x.shape[1], x.device, fit)
-
-
-def belief_of(state: Mapping[str, Tensor], model: int) -> Belief:
-    models: list[Model] = []
-    if len(state["bins"]):
-        rows = Rows(*(state[name] for name in Rows._fields))
-        models.append(WeightedRows(rows, Smoothing(*state["smoothing"].tolist())))
-    if state["tracked"].numel():
-        moments = Moments(*(state[name][model] for name in Moments._fields))
-        models.append(Gaussian(moments, len(state["edges"])))
-    return Belief(models, state["powers"])
+    target, coding = _target(y, len(x), task)
+    is_category = torch.zeros(x.shape[1], dtype=torch.bool)
+    is_category[list(table.levels)] = True
+    if coding is None:
+        span = _span(target)
+        quantity = (target - span[0]) / (span[1] - span[0])
+        slices = _slices(quantity)
+        rows = Rows(x, slices, int(slices.max()) + 1, quantity, is_category)
+    else:
+        span, rows = (0.0, 1.0), Rows(x, target.long(), len(coding.classes), None, is_category)
+    table = table._replace(n_features=x.shape[1])
+    return Source(table, coding, span, 1, x, lambda: fitting.fit(rows))
 
 
-def _state(
-    rows: Rows | None,
-    smoothing: Smoothing,
-    moments: list[Moments],
-    powers: Tensor,
-    n_features: int,
-    n_classes: int,
-) -> dict[str, Tensor]:
-    def none(*shape: int) -> Tensor:
-        return powers.new_zeros(shape)
+def _target(y: Any, n_rows: int, task: str | None) -> tuple[Tensor, Coding | None]:
+    from torchbudget.data.targets import decide_target
 
-    rows = rows or Rows(
-        none(n_features, 0), none(0, n_features).byte(), none(0, 0).int(), none(n_classes).long()
-    )
-    moments = moments or [
-        Moments(none(0).long(), none(n_classes), none(n_classes, 0), none(0, 0), none(2, 0))
-    ]
-    stacked = Moments(*map(torch.stack, zip(*moments, strict=True)))
-    settings = {"smoothing": powers.new_tensor(smoothing), "powers": powers}
-    return rows._asdict() | stacked._asdict() | settings
-
-
-def _classes(y: Any, n_rows: int) -> Tensor:
     if y is None:
-        raise UsageError("an Acquirer needs y, the class number of each row of x.")
-    given = inputs.as_tensor(y, "y").detach().double()
-    if given.shape != (n_rows,):
-        raise UsageError(f"y has shape {list(given.shape)}, but x has {n_rows} rows.")
-    classes = given.clamp_min(0) if (given.abs() == 1).all() else given
-    is_valid = (classes == classes.round()) & (classes >= 0) & (classes < MAX_CLASSES)
-    if not is_valid.all():
+        raise UsageError("an Acquirer needs y, the class or the quantity of each row of x.")
+    values, classes = decide_target(y, task, numbered="from zero")
+    if len(values) != n_rows:
+        raise UsageError(f"y has shape {list(values.shape)}, but x has {n_rows} rows.")
+    target = torch.tensor(values)
+    if len(lost := (~(target.abs() <= LARGEST_VALUE)).nonzero()):
+        raise UsageError(f"y is missing or too large in row {int(lost[0])}. Leave such rows out.")
+    if classes is not None and len(classes) < 2:
         raise UsageError(
-            f"y must hold class numbers from 0 to {MAX_CLASSES - 1}, or ±1, "
-            f"but holds {given[~is_valid][:3].tolist()}."
+            f"y must hold two classes or more, but is {plain(classes[0])!r} throughout."
         )
-    if (classes == classes[0]).all():
-        raise UsageError(f"y must hold two classes or more, but is {given[0].item():g} throughout.")
-    return classes.long()
+    return target, None if classes is None else Coding(tuple(map(plain, classes)))
+
+
+def _span(quantity: Tensor) -> tuple[float, float]:
+    """Return a range about the mean that holds the mean of any ten values."""
+    ordered, mean = quantity.sort(stable=True).values, float(quantity.mean())
+    ends = (float(end.mean()) - mean for end in (ordered[: bins.GROUP], ordered[-bins.GROUP :]))
+    reach = max(map(abs, ends)) + 3 * float(quantity.std()) or max(abs(mean), 1)
+    return mean - reach, mean + reach
+
+
+def _slices(quantity: Tensor) -> Tensor:
+    """Cut a quantity's range into classes, within which rows are grouped."""
+    ordered = quantity.sort(stable=True).values.numpy()
+    n_slices = min(max(round(len(ordered) ** 0.5 / 3), 2), _MOST_SLICES)
+    edges = bins.edges_at(ordered, bins.even_cuts(ordered, n_slices), 2 * bins.GROUP)
+    return torch.bucketize(quantity, torch.from_numpy(edges))
+
+
+def _from_learner(model: Any, y: Any, task: str | None) -> Source:
+    if y is not None:
+        raise UsageError("an Acquirer that is built from a learner takes no y. Give k by its name.")
+    law, d = [part.cpu() for part in own_moments(model)], model.n_features
+    n_outputs = law[4].shape[1]
+    coding = None if task == "regression" and n_outputs == 1 else coding_in(model, n_outputs)
+    if (coding is None) != (task == "regression"):
+        raise UsageError(
+            "this learner's targets were neither ±1 nor 0 and 1. For a quantity say "
+            'task="regression"; for several classes wrap it in OneVsRest.'
+            if coding is None
+            else "this learner has several classes, which are no quantity."
+        )
+    centre, reach = float(law[4].mean()), float(law[5].mean().sqrt()) or 1.0
+    span = (centre - reach, centre + reach) if coding is None else (0.0, 1.0)
+    runs = [_moments_of(coding, span, *run) for run in zip(*law, strict=True)]
+    # One edge a column, at its mean, tells results apart for a policy's draws.
+    edges = torch.full((d, 1), torch.inf, dtype=torch.float64)
+    edges[law[0][0], 0] = law[1][0]
+    fit = Fit(
+        bins.Bins(edges, torch.zeros(d, dtype=torch.bool), edges.new_ones(d)),
+        edges.new_zeros(0, 1),
+        law[0].new_zeros(0),
+        None,
+        Smoothing(),
+        runs,
+        0.0,
+        edges.new_ones(len(DEPTHS)),
+    )
+    return Source(Table(names_in(model), d, {}), coding, span, len(runs), None, lambda: fit)
+
+
+def _moments_of(coding: Coding | None, span: tuple[float, float], *law: Tensor) -> Moments:
+    columns, mean, loading, residual, target_mean, spread = law
+    limits = mean.new_tensor([[-LARGEST_VALUE], [LARGEST_VALUE]]).expand(2, len(mean))
+    if coding is None:
+        cross, width = spread @ loading, span[1] - span[0]
+        share = (target_mean - span[0]) / width
+        means, total = torch.stack([mean, cross[0] / width]), residual + loading.T @ cross
+        return Moments(columns, torch.cat([1 - share, share]), means, total, limits)
+    if len(target_mean) > 1:
+        targets, shares = torch.eye(len(target_mean), dtype=mean.dtype), target_mean.clamp_min(0)
+    else:
+        targets = mean.new_tensor(coding.classes)[:, None]
+        share = ((target_mean - targets[0]) / (targets[1] - targets[0])).clamp(0, 1)
+        shares = torch.cat([1 - share, share])
+    return Moments(columns, shares, mean + (targets - target_mean) @ loading, residual, limits)

@@ -1,23 +1,24 @@
 """Lead rows through their reads. Rows whose reads have agreed so far share one node."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 
-from torchbudget.core.prices import PriceList, within
-from torchbudget.prediction.acquirer import policy
-from torchbudget.prediction.acquirer.belief import Belief, State
+from torchbudget.core.prices import within
+from torchbudget.prediction.acquirer.reader import Nodes, Reader
 
 # Returns the float64 cells at these rows and columns. The walk sees a row in no other way.
 Read: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
-_BYTES_AT_A_TIME = {"cpu": 2**24, "cuda": 2**27}
+_BYTES_AT_A_TIME = {"cpu": 2**23, "cuda": 2**28}
+_KEPT_DEPTH, _MOST_KEPT = 12, 50_000  # of the choices that lone rows remember
 
 
 class Limits(NamedTuple):
-    """Each is [runs]. Unless all reads cost the same, the runs must agree in k and budget."""
+    """Each is [runs]. Unless the reader is plain, the runs must agree in k and budget."""
 
     k: Tensor
     budget: Tensor
@@ -30,135 +31,164 @@ class Visit(NamedTuple):
     rows: Tensor
     probabilities: Tensor  # [rows, classes]
     n_paid: Tensor
-    bill: Tensor
+    spent: Tensor  # beyond what was given
     stops: Tensor  # [rows, runs]: the runs that end here
     column: Tensor  # the next read, or -1 if no run goes on
-    price: Tensor  # what it adds to the bill
-    is_given: Tensor  # whether that read is free or was bought before, and so is no choice
-
-
-class _Nodes(NamedTuple):
-    bought: Tensor  # [nodes, features]
-    given: Tensor  # [nodes, features]: what is still to be taken in before any choice
-    n_seen: Tensor  # [nodes]: the reads that were not empty
-    goes_on: Tensor  # [nodes, runs]
 
 
 class _Branch(NamedTuple):
-    """Children that are yet to be made from their parents' states."""
+    """Children that are yet to be made from their parents."""
 
-    states: list[State]
-    parent: Tensor | None  # [nodes], or None if each parent has just one child
-    read: tuple[Tensor, Tensor] | None  # the column and value that lead to each
-    nodes: _Nodes
+    parents: Nodes
+    parent: Tensor  # [nodes]
+    read: tuple[Tensor, ...]  # the column, value and outcome that lead to each; none at the root
+    given: Tensor  # [nodes, features]: what is taken in before any choice
+    goes_on: Tensor  # [nodes, runs]
     rows: Tensor
     node_of_row: Tensor  # in rising order
     depth: int
 
 
-def walk(
-    belief: Belief, listed: PriceList, limits: Limits, read: Read, given: Tensor
-) -> Iterator[Visit]:
+def walk(reader: Reader, limits: Limits, read: Read, given: Tensor) -> Iterator[Visit]:
     """Yield each row before each of its reads, and at its end. ``given`` is [rows, features]."""
-    node_bytes = sum(model.node_bytes for model in belief.models)
-    most = max(_BYTES_AT_A_TIME.get(given.device.type, 2**24) // node_bytes, 1)
-    decide = _Decider(belief, listed, limits)
-    stack = _split(_roots(belief, given | listed.is_free, len(limits.k)), most)
+    most = max(_BYTES_AT_A_TIME.get(given.device.type, 2**23) // reader.node_bytes, 1)
+    stack = _split(_roots(reader, given | reader.listed.is_free, len(limits.k)), most)
     while stack:
-        states, parent, last_read, nodes, rows, node_of_row, depth = stack.pop()
-        if parent is not None:
-            states = [tuple(part.index_select(0, parent) for part in state) for state in states]
-        if last_read is not None:
-            states = belief.observe(states, *last_read)
-        verdict = decide(states, nodes, depth)
-        yield Visit(rows, *(field[node_of_row] for field in verdict[1:]))
-        nodes = nodes._replace(goes_on=nodes.goes_on & ~verdict.stops)
-        reads_on = verdict.column[node_of_row] >= 0
-        rows, node_of_row = rows[reads_on], node_of_row[reads_on]
-        if len(rows):
-            here = _Branch(states, None, None, nodes, rows, node_of_row, depth)
-            stack += _split(_children(belief, here, verdict.column[node_of_row], read), most)
+        here = stack.pop()
+        nodes = here.parents.take(here.parent)
+        if here.read:
+            nodes = reader.observe(nodes, *here.read)
+        visit = _visit(reader, limits, nodes, here)
+        yield Visit(here.rows, *(field[here.node_of_row] for field in visit[1:]))
+        column = visit.column[here.node_of_row]
+        if len(on := (column >= 0).nonzero()[:, 0]):
+            here = here._replace(parents=nodes, goes_on=here.goes_on & ~visit.stops)
+            stack += _split(_children(reader, here, on, column[on], read), most)
 
 
-class _Decider:
-    def __init__(self, belief: Belief, listed: PriceList, limits: Limits) -> None:
-        self.belief, self.listed, self.limits = belief, listed, limits
-        self.varies, self.is_flat = belief.varies, listed.is_flat()
-        self.k, self.budget = int(limits.k.max()), float(limits.budget.max())
+class Lone:
+    """One example under one run, with as few torch calls as can be."""
 
-    def __call__(self, states: list[State], nodes: _Nodes, depth: int) -> Visit:
-        """Return a visit with a row for each node."""
-        listed, limits, (bought, given, n_seen, goes_on) = self.listed, self.limits, nodes
-        is_given, bill = given.any(1), listed.bill(bought)
-        n_paid = (bought & ~listed.is_free).sum(1)
-        may_choose = bool((~is_given & (n_paid < self.k)).any())
-        probabilities, gains = self.belief.judge(states, n_seen, depth if may_choose else None)
-        column, is_open = torch.full_like(n_paid, -1), self.varies & ~bought
-        if gains is not None and self.is_flat:
-            column = gains.where(is_open, -1).argmax(1).where(is_open.any(1), -1)
-        elif gains is not None:
-            column = policy.choose(gains, is_open, bought, listed, self.k, self.budget)
-        column = given.byte().argmax(1).where(is_given, column)
-        price = listed.next_prices(bought).gather(1, column.clamp_min(0)[:, None])[:, 0]
-        can_pay = (n_paid[:, None] < limits.k) & within((bill + price)[:, None], limits.budget)
-        is_unsure = probabilities.amax(1, keepdim=True) < limits.confidence
-        stops = goes_on & ~(is_given[:, None] | (column[:, None] >= 0) & can_pay & is_unsure)
-        column = column.where((goes_on & ~stops).any(1), -1)
-        return Visit(n_paid, probabilities, n_paid, bill, stops, column, price, is_given)
+    def __init__(self, reader: Reader, confidence: float) -> None:
+        self.reader, self.confidence, self.nodes = reader, confidence, reader.start()
+        self.n_paid, self.bill, self._path = 0, 0.0, list[int]()
+        self.is_free: list[bool] = reader.listed.is_free.tolist()
+        self._prices = None if reader.listed.fees.any() else reader.listed.prices.tolist()
+
+    def price(self, column: int) -> float:
+        if self._prices is not None:
+            return self._prices[column]
+        return float(self.reader.listed.next_prices(self.nodes.bought)[0, column])
+
+    def take(self, column: int, value: Tensor) -> None:
+        """Pay for a column, and learn from its float64 value [1]."""
+        self.n_paid, self.bill = (
+            self.n_paid + (not self.is_free[column]),
+            self.bill + self.price(column),
+        )
+        place = self.nodes.evidence.n_seen.new_full((1,), column)
+        outcome = self.reader.belief.outcomes.of(place, value)
+        self.nodes = self.reader.observe(self.nodes, place, value, outcome)
+        self._path += column, int(outcome)
+
+    def probabilities(self) -> Tensor:
+        belief, evidence = self.reader.belief, self.nodes.evidence
+        return belief.probabilities(evidence, belief.weigh(evidence))[0]
+
+    def next_column(self) -> int:
+        """Return the column to buy, or -1."""
+        reader, depth = self.reader, len(self._path) // 2
+        if self.n_paid >= reader.rule.k:
+            return -1
+        is_kept, path = reader.goes_by_bins and depth < _KEPT_DEPTH, tuple(self._path)
+        column = reader.early_choices.get(path) if is_kept else None
+        if column is None or self.confidence < math.inf:
+            verdict = reader.belief.weigh(self.nodes.evidence)
+            if self.confidence < math.inf:
+                probabilities = reader.belief.probabilities(self.nodes.evidence, verdict)
+                if reader.is_confident(
+                    probabilities, probabilities.new_full((1,), self.confidence)
+                ):
+                    return -1
+            column = int(reader.choose(self.nodes, verdict, depth)) if column is None else column
+            if is_kept and len(reader.early_choices) < _MOST_KEPT:
+                reader.early_choices[path] = column
+        return (
+            column
+            if column >= 0 and within(self.bill + self.price(column), reader.rule.budget)
+            else -1
+        )
+
+    def saving(self, column: int) -> float:
+        """Return the loss that this read is expected to spare, with the reads that it leads to."""
+        reader = self.reader
+        verdict = reader.belief.weigh(self.nodes.evidence)
+        gains, _, net = reader.appraise(self.nodes, verdict, len(self._path) // 2)
+        return (
+            float(gains[0, column]) if net is None else float(net[0, column]) + self.price(column)
+        )
 
 
-def _roots(belief: Belief, given: Tensor, n_runs: int) -> _Branch:
+def _visit(reader: Reader, limits: Limits, nodes: Nodes, here: _Branch) -> Visit:
+    """Return a visit with a row for each node."""
+    listed, bought = reader.listed, nodes.bought
+    given, verdict = here.given & ~bought, reader.belief.weigh(nodes.evidence)
+    probabilities = reader.belief.probabilities(nodes.evidence, verdict)
+    is_given, bill, n_paid = given.any(1), listed.bill(bought), (bought & ~listed.is_free).sum(1)
+    may_buy = here.goes_on & (n_paid[:, None] < limits.k)
+    may_buy &= ~reader.is_confident(probabilities, limits.confidence)
+    column = torch.full_like(n_paid, -1)
+    if (may_buy & ~is_given[:, None]).any():
+        column = reader.choose(nodes, verdict, here.depth)
+    column = given.byte().argmax(1).where(is_given, column)
+    price = listed.next_prices(bought).gather(1, column.clamp_min(0)[:, None])
+    may_buy &= (column[:, None] >= 0) & within(bill[:, None] + price, limits.budget)
+    stops = here.goes_on & ~(is_given[:, None] | may_buy)
+    column = column.where((here.goes_on & ~stops).any(1), -1)
+    # Not a difference of two bills, in which a huge given price would swallow the rest.
+    new_panels = listed.opened(bought) > listed.opened(here.given)
+    spent = ((bought > here.given) * listed.prices).sum(1) + (new_panels * listed.fees).sum(1)
+    return Visit(n_paid, probabilities, n_paid, spent, stops, column)
+
+
+def _roots(reader: Reader, given: Tensor, n_runs: int) -> _Branch:
     if (given == given[:1]).all():
         masks, node_of_row = given[:1], given.new_zeros(len(given), dtype=torch.int64)
     else:
         masks, node_of_row = given.byte().unique(dim=0, return_inverse=True)
-    masks, zeros = masks.bool(), node_of_row.new_zeros(len(masks))
-    nodes = _Nodes(torch.zeros_like(masks), masks, zeros, masks.new_ones(len(masks), n_runs))
+    root, goes_on = node_of_row.new_zeros(len(masks)), given.new_ones(len(masks), n_runs)
     node_of_row, rows = node_of_row.sort(stable=True)
-    return _Branch(belief.start(), zeros, None, nodes, rows, node_of_row, 0)
+    return _Branch(reader.start(), root, (), masks.bool(), goes_on, rows, node_of_row, 0)
 
 
-def _children(belief: Belief, here: _Branch, column: Tensor, read: Read) -> _Branch:
-    """Read the column [rows] of each row, and group the rows by their node and its outcome."""
-    value = read(here.rows, column)
-    outcome = belief.outcome(column, value)
-    order = outcome.argsort(stable=True)
-    order = order[here.node_of_row[order].argsort(stable=True)]
-    node, outcome = here.node_of_row[order], outcome[order]
+def _children(reader: Reader, here: _Branch, on: Tensor, column: Tensor, read: Read) -> _Branch:
+    """Read a column of each row that goes ``on``, and group the rows by node and result."""
+    rows, node = here.rows[on], here.node_of_row[on]
+    value = read(rows, column)
+    outcome = reader.belief.outcomes.of(column, value)
+    result = outcome if reader.goes_by_bins else value.nan_to_num(torch.inf)
+    order = result.argsort(stable=True)
+    order = order[node[order].argsort(stable=True)]
     is_first = torch.ones_like(node, dtype=torch.bool)
-    is_first[1:] = (node[1:] != node[:-1]) | (outcome[1:] != outcome[:-1])
+    is_first[1:] = (node[order].diff() != 0) | (result[order[1:]] != result[order[:-1]])
     first = order[is_first]
-    parent, column, value = here.node_of_row[first], column[first], value[first]
-    bought, given, n_seen, goes_on = (field[parent] for field in here.nodes)
-    bought.scatter_(1, column[:, None], True)
-    nodes = _Nodes(bought, given & ~bought, n_seen + ~value.isnan(), goes_on)
-    # Sparing the copy of the states matters deep in the tree, where nodes seldom branch.
-    is_same = len(parent) == len(here.nodes.bought) and bool((parent.diff() == 1).all())
-    return _Branch(
-        here.states,
-        None if is_same else parent,
-        (column, value),
-        nodes,
-        here.rows[order],
-        is_first.cumsum(0) - 1,
-        here.depth + 1,
-    )
+    parent, last_read = node[first], (column[first], value[first], outcome[first])
+    its_rows = rows[order], is_first.cumsum(0) - 1
+    own = here.given[parent], here.goes_on[parent]
+    return _Branch(here.parents, parent, last_read, *own, *its_rows, here.depth + 1)
 
 
 def _split(branch: _Branch, most: int) -> list[_Branch]:
     """Return even parts of at most this many nodes."""
-    states, parent, last_read, nodes, rows, node_of_row, depth = branch
-    n_nodes = len(nodes.bought)
-    if parent is None or 0 < n_nodes <= most:
+    parents, parent, last_read, given, goes_on, rows, node_of_row, depth = branch
+    if 0 < len(parent) <= most:
         return [branch]
-    n_parts, parts = -(-n_nodes // most), []
-    cuts = [n_nodes * part // n_parts for part in range(n_parts)] + [n_nodes]
+    n_parts, parts = -(-len(parent) // most), []
+    cuts = [len(parent) * part // n_parts for part in range(n_parts)] + [len(parent)]
     row_cuts = torch.searchsorted(node_of_row, node_of_row.new_tensor(cuts)).tolist()
     for own, its in zip(
         map(slice, cuts, cuts[1:]), map(slice, row_cuts, row_cuts[1:]), strict=True
     ):
-        its_read = last_read and (last_read[0][own], last_read[1][own])
-        its_nodes = _Nodes(*(field[own] for field in nodes))
-        its_rows = rows[its], node_of_row[its] - own.start
-        parts.append(_Branch(states, parent[own], its_read, its_nodes, *its_rows, depth))
+        its_nodes = parent[own], tuple(part[own] for part in last_read), given[own], goes_on[own]
+        parts.append(_Branch(parents, *its_nodes, rows[its], node_of_row[its] - own.start, depth))
     return parts
