@@ -46,6 +46,8 @@ def is_ours(path: Path) -> bool:
     content = path.read_bytes()
     if path.name == PAGE:
         return _OUR_PAGE in content[:500]
+    if path.name == "tables.md":  # a study writes it just after its page
+        return path.with_name(PAGE).is_file() and is_ours(path.with_name(PAGE))
     if not content or figure_mark(path).encode() in content or _is_on_page(path, content):
         return True
     if found := _SIGNED.fullmatch(content):
