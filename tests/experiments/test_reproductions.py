@@ -7,7 +7,7 @@ import pytest
 from torchbudget import experiments
 from torchbudget.experiments import NAMES, attribute_limits, low_noise, newswire, reproduce, sweeps
 from torchbudget.experiments.aer_preprocessing import VARIANTS, compare
-from torchbudget.experiments.study import chosen_on_validation
+from torchbudget.experiments.study import chosen_on_validation, kept
 from torchbudget.sweep import SweepError, read_sweep
 from torchbudget.sweep.spec.parsing import read_spec
 
@@ -133,6 +133,28 @@ def test_every_sweep_gets_the_flags(tmp_path, monkeypatch):
     monkeypatch.setattr(experiments, "is_leader", lambda: False)
     reproduce("ten-class", tmp_path, quick=True, backend="reference", device="cpu")
     assert given == [{"backend": "reference", "device": "cpu"}] * 3
+
+
+def test_a_study_that_is_stopped_keeps_what_it_has_measured(tmp_path, monkeypatch):
+    made = []
+
+    def measurement(seed):
+        made.append(seed)
+        if made == [0, 1]:
+            raise KeyboardInterrupt
+        return pd.DataFrame({"seed": [seed]})
+
+    def measure(page, quick, device):
+        found = [kept(page, "a", lambda s=s: measurement(s), seed=s) for s in range(3)]
+        page.table(pd.concat(found), "Seeds.")
+
+    monkeypatch.setattr(experiments.pool, "measure", measure)
+    with pytest.raises(KeyboardInterrupt):
+        reproduce("pool", tmp_path)
+    first = reproduce("pool", tmp_path).read_text()
+    assert made == [0, 1, 1, 2]
+    assert reproduce("pool", tmp_path, recompute=True).read_text() == first
+    assert made[4:] == [0, 1, 2]
 
 
 def test_an_unknown_name_lists_the_known_ones(tmp_path):

@@ -13,7 +13,7 @@ from torchbudget.experiments import (
     pool,
     ten_class,
 )
-from torchbudget.experiments.study import Measurement, Spec, Study, Sweep
+from torchbudget.experiments.study import Measurement, Spec, Study, Sweep, forget_kept
 from torchbudget.report.page import Page
 from torchbudget.sweep import SweepError, read_sweep, run_sweep
 from torchbudget.sweep.running.machine import choose_device
@@ -55,6 +55,8 @@ def reproduce(
         run_sweep(spec, directory, **sweep_options)
     if not is_leader():
         return None
+    if sweep_options.get("recompute"):
+        forget_kept(folder)
     if name in _MEASUREMENTS:
         if parse_shard(sweep_options.get("shard")).number:
             return None

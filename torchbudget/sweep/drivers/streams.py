@@ -137,13 +137,22 @@ class SamplerDriver(StreamDriver):
 
 class AttributeDriver(StreamDriver):
     family = "attributes"
+    _pilot: Pilot | None = None
+    _step = 0
 
     @classmethod
     def size(cls, job: Job) -> Size:
         if job.shape.is_sparse:
             raise UsageError(f"{job.name} reads dense rows, but the data is sparse.")
-        rows_bytes = 8 * job.shape.n_rows * (job.shape.n_features + 2)
-        return super().size(job)._replace(rows_bytes=rows_bytes * _needs_pilot(job))
+        size, shape = super().size(job), job.shape
+        if not shape.scale_is_unpaid or _build(job, np.array([shape.n_rows])).scales_itself:
+            return size
+        if shape.has_gaps or _is_priced(job):  # a pilot knows neither
+            raise UsageError(
+                f"{job.name} cannot scale this table by the cells that it pays for. Add "
+                "standardize = true under [data], to scale by whole rows, or false for no scaling."
+            )
+        return size._replace(rows_bytes=8 * shape.n_rows * (shape.n_features + 2))
 
     def _learn(self, start: int, stop: int, scored: bool) -> None:
         self.module.learn(**(self._pilot or self.rows).block(start, stop))
@@ -161,17 +170,16 @@ class AttributeDriver(StreamDriver):
             n_rows, n_cells = self._pilot.spent(self._step)
             seen, read = seen + n_rows, read + n_cells
         found = {"examples_seen": seen, "attributes_read": read, "labels_queried": seen}
-        is_priced = any(self.job.keywords.get(key) for key in ("prices", "panels"))
-        return found | ({"cost": self.learner.cost} if is_priced else {})
+        return found | ({"cost": self.learner.cost} if _is_priced(self.job) else {})
 
     def replayed(self) -> Any:
         return self._pilot.around(self.module) if self._pilot else self.module
 
     def _built(self) -> Any:
-        job, self._step = self.job, 0
-        self._pilot = Pilot(job, self.rows) if _needs_pilot(job) else None
-        if self._pilot is None:
-            return super()._built()
+        job, module = self.job, super()._built()
+        if not job.shape.scale_is_unpaid or module.scales_itself:
+            return module
+        self._pilot = Pilot(job, self.rows)
         job = job._replace(keywords=job.keywords | {"max_attributes": self._pilot.caps_left})
         return _build(job, self.lengths - self._pilot.n_rows)
 
@@ -184,8 +192,8 @@ def _power_of_two(n: float) -> int:
     return 2 ** max(round(math.log2(n)), 0)
 
 
-def _needs_pilot(job: Job) -> bool:
-    return job.shape.scale_is_unpaid and not getattr(job.cls, "scales_itself", False)
+def _is_priced(job: Job) -> bool:
+    return any(job.keywords.get(key) for key in ("prices", "panels"))
 
 
 def _build(job: Job, lengths: np.ndarray) -> Any:

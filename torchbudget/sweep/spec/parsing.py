@@ -114,11 +114,14 @@ def parse_spec(
     classes: dict[str, LearnerInfo] = {}
     learners, of_tables = [], []
     keeps_gaps = any("keep" in axis(t.get("missing"), False, "missing") for t in options.data)
+    has_table = any("file" in axis(t.get("source"), False, "source") for t in options.data)
     for index, table in enumerate(options.learners):
         place = f"{name}: learners[{index}]"
         learner, info = find_learner(table, place, names)
         if keeps_gaps and "empty" in info.shared:
             table = {"empty": "skip"} | table
+        if has_table and edition > 1 and "bend" in info.shared:
+            table = {"bend": True} | table
         axes, classes[learner] = learner_axes(
             table, place, learner, classes.get(learner, info), names
         )

@@ -1,6 +1,5 @@
 """Write a dict spec as TOML, which is what a directory keeps, and word a spec's faults."""
 
-import json
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
@@ -10,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from torchbudget.core.description import Role, describe
 from torchbudget.core.settings import MAX_RUNS
-from torchbudget.data.reading.options import printable
+from torchbudget.data.reading import options
 from torchbudget.sweep.drivers import our_learners
 from torchbudget.sweep.errors import SweepError
 from torchbudget.sweep.spec.provenance import TENSORS
@@ -36,13 +35,7 @@ def as_toml(spec: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
 
 def literal(value: Any) -> str:
     """Return a value on one line, for a message or a table's cell. Runs are known by this text."""
-    if isinstance(value := _plain(value), dict):
-        return f"{{{', '.join(f'{literal(k)} = {literal(v)}' for k, v in value.items())}}}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(literal, value))}]"
-    if isinstance(value, str):
-        return printable(json.dumps(value, ensure_ascii=False))
-    return repr(value).lower()
+    return options.literal(_plain(value))
 
 
 def shown(value: Any) -> str:
