@@ -157,6 +157,14 @@ def test_a_study_that_is_stopped_keeps_what_it_has_measured(tmp_path, monkeypatc
     assert made[4:] == [0, 1, 2]
 
 
+@pytest.mark.parametrize("name", ["tables.md", "index.html"])
+def test_a_file_of_the_users_is_not_replaced(tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(ValueError, match="left alone"):
+        reproduce("low-noise", tmp_path, quick=True)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
 def test_an_unknown_name_lists_the_known_ones(tmp_path):
     with pytest.raises(SweepError, match="Choose from mnist-pairs"):
         reproduce("mnist", tmp_path / "out")

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from torchbudget.core.files import write_whole
 from torchbudget.experiments import (
     acquisition,
     attribute_limits,
@@ -16,6 +17,7 @@ from torchbudget.experiments import (
 from torchbudget.experiments.study import Measurement, Spec, Study, Sweep, forget_kept
 from torchbudget.report.page import Page
 from torchbudget.sweep import SweepError, read_sweep, run_sweep
+from torchbudget.sweep.results.outputs import PAGE, check_replaceable
 from torchbudget.sweep.running.machine import choose_device
 from torchbudget.sweep.running.workers import is_leader, parse_shard
 
@@ -51,6 +53,8 @@ def reproduce(
     The figures and ``tables.md`` lie beside the page. There is none until every shard is finished.
     """
     specs, folder = sweeps(name, out, quick), _folder(name, out, quick)
+    for name_of_file in (PAGE, "tables.md"):
+        check_replaceable(folder / name_of_file)
     for directory, spec in specs.items():
         run_sweep(spec, directory, **sweep_options)
     if not is_leader():
@@ -70,8 +74,9 @@ def reproduce(
         page = _new_page(folder, _STUDIES[name].TITLE, quick)
         _STUDIES[name].write(page, done)
         _add_sweeps(page, done)
-    (folder / "tables.md").write_text(page.tables_as_markdown(), "utf-8")
-    return page.write()
+    written = page.write()  # first, since it shows that the tables beside it are ours
+    write_whole(folder / "tables.md", page.tables_as_markdown().encode())
+    return written
 
 
 def _folder(name: str, out: str | os.PathLike[str] | None, quick: bool) -> Path:

@@ -10,8 +10,8 @@ from torchbudget.sweep.errors import SweepError
 
 if TYPE_CHECKING:
     from torchbudget.sweep.replay import load_run
+    from torchbudget.sweep.results.best import best_settings
     from torchbudget.sweep.results.comparing import compare
-    from torchbudget.sweep.results.ranking import best_settings
     from torchbudget.sweep.results.reading import read_sweep
     from torchbudget.sweep.results.tables import SweepTables
     from torchbudget.sweep.running.run import run_sweep
@@ -29,7 +29,7 @@ __all__ = [
 # Imported on first use: reading results needs none of what computes them.
 _MODULES = {
     "SweepTables": "results.tables",
-    "best_settings": "results.ranking",
+    "best_settings": "results.best",
     "compare": "results.comparing",
     "load_run": "replay",
     "read_sweep": "results.reading",

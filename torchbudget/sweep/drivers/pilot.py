@@ -89,11 +89,15 @@ class Rescaled(nn.Module):
 
     @property
     def weight(self) -> Tensor:
-        return self.learner.weight * self.factor
+        return self.coefficients()[0].to(self.learner.dtype)
 
     @property
     def bias(self) -> Tensor:
-        return self.learner.bias - self.weight @ self.origin
+        return self.coefficients()[1].to(self.learner.dtype)
+
+    def coefficients(self) -> tuple[Tensor, Tensor]:
+        weight, bias = self.learner.coefficients()
+        return weight * self.factor, bias - (weight * self.factor) @ self.origin
 
     def scaled(self, x: Any) -> Tensor:
         """Return rows as ``learner`` takes them."""

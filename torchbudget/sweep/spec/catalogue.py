@@ -1,1 +1,0 @@
-from torchbudget.sweep.drivers import our_learners  # noqa: F401
