@@ -70,8 +70,9 @@ def load(
 
 
 def _shuffled(data: Dataset, seed: int) -> Dataset:
-    order = torch.from_numpy(stream_order(len(data.y), seed))
+    order = stream_order(len(data.y), seed)
     if data.x.layout == torch.strided:
-        return replace(data, x=data.x.index_select(0, order), y=data.y[order])
-    x = data.x.to_sparse_coo().index_select(0, order).coalesce().to_sparse_csr()
-    return replace(data, x=x, y=data.y[order])
+        x = torch.from_numpy(data.x.numpy().take(order, 0))
+    else:
+        x = data.x.to_sparse_coo().index_select(0, torch.from_numpy(order)).to_sparse_csr()
+    return replace(data, x=x, y=torch.from_numpy(data.y.numpy().take(order)))

@@ -210,6 +210,7 @@ class File(ReadingKeys, Source):
             target.task,
             self.shuffle,
             target.class_names,
+            test_numbers=torch.from_numpy(test) if self._test_fraction() else None,
             named_class=named_class if target.task == "binary" else None,
         )
 

@@ -37,6 +37,7 @@ class Dataset:
     scale_is_unpaid: bool = False
     named_class: int | None = None  # +1 or -1, where the source says whose F1 counts
     categories: dict[str, tuple[str, ...]] = field(default_factory=dict)  # of `load_columns`
+    test_numbers: Tensor | None = None  # of the test rows in their table, where each seed splits it
 
     @property
     def class_of_interest(self) -> int:

@@ -137,6 +137,9 @@ class ImageSource(Source):
             tuple(images.class_names[c] if images.class_names else str(c) for c in classes),
             notes=(CENTRING_NOTE,) * self.center
             + (UNIT_ROWS_NOTE,) * (self.normalize and not for_samplers),
+            test_numbers=torch.from_numpy(np.searchsorted(rows, test))
+            if self._test_fraction()
+            else None,
         )
 
     def _chosen_classes(self) -> tuple[int, ...]:

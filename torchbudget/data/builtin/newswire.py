@@ -89,6 +89,7 @@ class NewswireSource(Source):
             stories.terms,
             stories.notes,
             named_class=1,
+            test_numbers=torch.from_numpy(test) if self.test_fraction else None,
         )
 
     def _topic_names(self) -> tuple[str, ...]:

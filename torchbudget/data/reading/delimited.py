@@ -55,7 +55,7 @@ def read_delimited(path: Path, reading: Reading, spelt: Collection[int | str] | 
             table = parse(data, lines, Layout(path, 1, None, sample[0].line - 1, sample), reading)
             return replace(table, names=["text"])
     data = tidied(data, dialect, reading, path)
-    quotes, has_breaks = check_quotes(data, dialect, reading, path)
+    data, quotes, has_breaks = check_quotes(data, dialect, reading, path)
     dialect = Dialect(separator, quotes)
     sample = dialect.sample(data)
     by_commas = separator == "," and not re.match(rb'\s*[^\r\n]*\s+"', data[: 2**20])
@@ -85,7 +85,7 @@ def read_written(path: Path, reading: Reading) -> Table:
     *_, separator, row = header
     reading.keys = reading.keys.updated(quotes=True)
     dialect = Dialect(separator if row.cells[1:] else NO_SEPARATOR)
-    check_quotes(data, dialect, reading, path)
+    data = check_quotes(data, dialect, reading, path).data
     layout = Layout(path, len(row.cells), row.cells, row.last_line, dialect.sample(data))
     return parse(data, dialect, layout, reading, has_breaks=True)
 
@@ -116,7 +116,7 @@ def parse(
         pyarrow.csv.ReadOptions(column_names=names, block_size=min(block + 8 * longest, 2**30)),
         pyarrow.csv.ParseOptions(
             delimiter=dialect.separator,
-            quote_char='"' if dialect.quotes else False,
+            quote_char='"' if dialect.quotes and data.find(b'"', start) >= 0 else False,
             newlines_in_values=has_breaks,
             invalid_row_handler=lambda row: "error" if row.text.strip(blank) else "skip",
         ),

@@ -116,48 +116,57 @@ def tidied(data: bytes, dialect: Dialect, reading: Reading, path: Path) -> bytes
     if dialect.separator == " ":
         cell = re.compile(rb"%s\S*|\S+" % QUOTED)
         return b"\n".join(b" ".join(cell.findall(line)) for line in data.splitlines())
-    if dialect.quotes and b'"' in data and b' "' in data:
-        return re.sub(rb"%s *+(%s)" % (dialect.cell_start, QUOTED), rb"\1", data)
     return data
 
 
-def check_quotes(data: bytes, dialect: Dialect, reading: Reading, path: Path) -> tuple[bool, bool]:
-    """Return whether quotes enclose cells, and whether one of those holds a line break.
+class Quoting(NamedTuple):
+    data: bytes  # with no spaces before a cell's quote
+    encloses_cells: bool
+    has_breaks: bool  # within a cell
 
-    A parser takes a stray quote for the start of a cell, which then swallows the rows below.
-    """
+
+def check_quotes(data: bytes, dialect: Dialect, reading: Reading, path: Path) -> Quoting:
+    """A parser takes a stray quote for the start of a cell, which then swallows the rows below."""
     if not dialect.quotes or b'"' not in data:
-        return False, False
-    start, end, stop = dialect.cell_start, dialect.cell_end, data.rfind(b'"') + 3
+        return Quoting(data, False, False)
+    start, end = dialect.cell_start, dialect.cell_end
     # Between tabs, and in one column, many programs write quotes as they are.
     may_be_bare = dialect.separator in ("\t", NO_SEPARATOR) and reading.keys.quotes is None
-    in_one_line = rb'[^"]++|(?!%s)"|"(?:[^"\r\n]++|"")*+"%s' % (start, end * may_be_bare)
+    closed = rb'"[^"\r\n]*+(?:""[^"\r\n]*+)*+"' + end * may_be_bare
 
-    def reach(pattern: bytes, position: int) -> int:
-        return re.compile(b"(?:%s)*+" % pattern).match(data, position, stop).end()  # type: ignore[union-attr]
+    def first_but(sound: bytes) -> int | None:
+        """Return where the first quote is that opens nothing sound."""
+        stop = min(data.rfind(b'"') + 3, len(data))
+        found = re.compile(rb'[^"]*+(?:(?:%s)[^"]*+)*+' % sound).match(data, 0, stop)
+        return found.end() if found and found.end() < stop else None
 
     def fault(position: int, what: str) -> str:
         cell = data[position : position + 200].splitlines()[0].decode(errors="ignore")
         line = len(data[: position + 1].splitlines())
-        return f"{path}, line {line}: a quote is opened at {quoted(cell)}, and {what}."
+        return (
+            f"{path}, line {line}: a quote is opened at {quoted(cell)}, and {what}. "
+            "If quotes are plain text in this file, set quotes = false."
+        )
 
-    if (first := reach(in_one_line, 0)) >= min(stop, len(data)):
-        return True, False
-    bare = "If quotes are plain text in this file, set quotes = false."
-    sound = in_one_line + b"|" + QUOTED + end
+    if first_but(start + closed) is None:
+        return Quoting(data, True, False)
+    given, data = data, re.sub(rb"%s *+(%s)" % (start, QUOTED), rb"\1", data)
+    sound = rb'(?!%s)"|%s' % (start, closed)
+    if (first := first_but(sound)) is None:
+        return Quoting(data, True, False)
     if not may_be_bare:  # a cell with no separator has swallowed no row, whatever follows it
         sound += rb'|"(?:[^"%s]++|"")*+"' % re.escape(dialect.separator.encode())
-    if (stray := reach(sound, first)) < min(stop, len(data)):
+    if (stray := first_but(sound + b"|" + QUOTED + end)) is not None:
         if may_be_bare:
-            return False, False
-        raise DataError(f"{fault(stray, 'never closed at the end of a cell')} {bare}")
+            return Quoting(given, False, False)
+        raise DataError(fault(stray, "never closed at the end of a cell"))
     if reading.keys.quotes is None and dialect.separator != NO_SEPARATOR:
         counts = {line.count(dialect.separator.encode()) for line in data.splitlines() if line}
-        n_lines = len(re.compile(QUOTED).findall(data[first:])[0].splitlines())
+        n_lines = len(next(re.compile(QUOTED).finditer(data, first))[0].splitlines())
         if len(counts) == 1 and n_lines > 2:
             what = f"closed {n_lines - 1} lines on, though each line looks like a row"
-            raise DataError(f"{fault(first, what)} {bare} If not, set quotes = true.")
-    return True, True
+            raise DataError(f"{fault(first, what)} If not, set quotes = true.")
+    return Quoting(data, True, True)
 
 
 def _in_double_quotes(match: re.Match[bytes]) -> bytes:

@@ -38,7 +38,7 @@ def read_arff(path: Path, reading: Reading) -> Table:
     rows = (line if "," in line else line.strip().replace("\t", ",") for line in lines[n_above:])
     own = Reading(ReadingKeys(single_quotes=True, skip_footer=reading.keys.skip_footer or 0))
     data = tidied(("\n" * n_above + "\n".join(rows)).encode(), Dialect(","), own, path)
-    check_quotes(data, Dialect(","), own, path)
+    data = check_quotes(data, Dialect(","), own, path).data
     layout = Layout(path, len(names), names, n_above, Dialect(",").sample(data))
     table = parse(data, Dialect(","), layout, own)
     columns, declared = list(table.columns), {}
