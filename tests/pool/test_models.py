@@ -114,6 +114,21 @@ def test_a_network_learns_and_its_run_is_its_own_to_the_bit(model, x):
     assert torch.equal(before, torch.get_rng_state())
 
 
+def test_runs_train_in_one_pass():
+    passes = []
+
+    def make(shape, n_classes):
+        network = convolved(shape, n_classes)
+        network.register_forward_hook(lambda own, *_: passes.append(own.training))
+        return network
+
+    pool = tb.PoolSampler(IMAGES, 10, model=make, epochs=3, seed=range(4))
+    pool.tell(range(10), DIGIT[:10])
+    passes.clear()
+    pool(IMAGES[:2])
+    assert sum(passes) == 3
+
+
 def test_dropout_drops_its_share_and_differs_by_run():
     def make(n_features, n_classes):
         network = nn.Sequential(nn.Dropout(0.3), nn.BatchNorm1d(n_features, momentum=1))

@@ -91,7 +91,7 @@ def _quick(x: Tensor, truth: Tensor, reg: Tensor) -> tuple[Tensor, Tensor]:
 
     def gradient(residuals: Tensor, coefficients: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         duals = (residuals + reg * coefficients[:, :, :-1]) / (curvature * size + reg)
-        intercepts, logits = residuals.sum(2, keepdim=True) / (curvature * n), duals @ gram.mT
+        intercepts, logits = residuals.sum(2, keepdim=True) / (curvature * n), duals @ gram
         return torch.cat([duals, intercepts], 2), pad(logits, (0, 1)), logits + intercepts
 
     start = truth.new_zeros(*truth.shape[:2], n + 1)

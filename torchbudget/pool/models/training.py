@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
@@ -56,7 +57,7 @@ def train(
     state = {name: part.clone() for name, part in state.items()}
     optimiser = _AdamW([state[name] for name in names], settings["lr"], settings["weight_decay"])
     state |= dict(zip(names, optimiser.parameters, strict=True))
-    noise = torch.Generator().manual_seed(0)
+    noise = np.random.PCG64(0)  # vmap refuses any draw by torch
     keys = (lesson.words - 2**31).int() | 1
     network.train()
 
@@ -132,7 +133,7 @@ class _OwnDropout(TorchFunctionMode):
     All runs share random words. Times a run's odd key, they are as random, and its own.
     """
 
-    def __init__(self, noise: torch.Generator, key: Tensor) -> None:
+    def __init__(self, noise: np.random.PCG64, key: Tensor) -> None:
         super().__init__()
         self._noise, self._key = noise, key
 
@@ -141,9 +142,8 @@ class _OwnDropout(TorchFunctionMode):
             return function(*given, **named or {})
         x, p, n_shared = given[0], named["p"], _DROPOUTS[function]
         shape = x.shape[: x.dim() - n_shared] + (1,) * n_shared
-        words = torch.randint(
-            -(2**31), 2**31, shape, generator=self._noise, dtype=torch.int32, device="cpu"
-        )
+        raw = self._noise.random_raw((shape.numel() + 1) // 2).view(np.int32)
+        words = torch.from_numpy(raw[: shape.numel()]).view(shape)
         is_kept = words.to(x.device) * self._key[0] >= int((p - 0.5) * 2**32)
         scale = is_kept.to(x.dtype) / (1 - p)
         return x.mul_(scale) if named["inplace"] else x * scale
