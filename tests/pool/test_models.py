@@ -1,5 +1,7 @@
 """The logistic probe against scikit-learn, and users' networks against a plain loop."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -14,6 +16,7 @@ from torchbudget.core import memory
 X, Y = blobs(spread=2.0)
 DIGITS, DIGIT = (torch.tensor(part[:400]) for part in load_digits(return_X_y=True))
 IMAGES = DIGITS.view(-1, 1, 8, 8).float() / 16
+assert_same = partial(torch.testing.assert_close, rtol=1e-6, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -102,13 +105,13 @@ class Noisy(nn.Module):
 @pytest.mark.parametrize(
     ("model", "x"), [(convolved, IMAGES), (Noisy, IMAGES), (normed, IMAGES.flatten(1))]
 )
-def test_a_network_learns_and_its_run_is_its_own_to_the_bit(model, x):
+def test_a_network_learns_and_its_run_is_its_own(model, x):
     before = torch.get_rng_state()
     keys = {"model": model, "strategy": "margin", "epochs": 20, "lr": 0.03}
     alone, among = (tb.PoolSampler(x, 10, **keys, seed=seed) for seed in (7, [3, 9, 7]))
     alone.learn(DIGIT, 70, 35)
     among.learn(DIGIT, 70, 35)
-    assert torch.equal(alone(x)[:, 0], among(x)[:, 2])
+    assert_same(alone(x)[:, 0], among(x)[:, 2])
     assert not torch.equal(among(x)[:, 0], among(x)[:, 1])
     assert accuracy(among, x, DIGIT).min() > 0.6
     assert torch.equal(before, torch.get_rng_state())
@@ -123,7 +126,7 @@ def test_runs_train_in_one_pass():
         return network
 
     pool = tb.PoolSampler(IMAGES, 10, model=make, epochs=3, seed=range(4))
-    pool.tell(range(10), DIGIT[:10])
+    pool.tell(range(3), DIGIT[:3])
     passes.clear()
     pool(IMAGES[:2])
     assert sum(passes) == 3
@@ -131,10 +134,10 @@ def test_runs_train_in_one_pass():
 
 def test_dropout_drops_its_share_and_differs_by_run():
     def make(n_features, n_classes):
-        network = nn.Sequential(nn.Dropout(0.3), nn.BatchNorm1d(n_features, momentum=1))
+        network = nn.Sequential(nn.Dropout(0.3, True), nn.BatchNorm1d(n_features, momentum=1))
         return network.append(nn.Linear(n_features, n_classes))
 
-    pool = tb.PoolSampler(torch.ones(200, 50), 2, model=make, epochs=1, seed=range(2))
+    pool = tb.PoolSampler(torch.ones(200, 50), 2, model=make, epochs=3, seed=range(2))
     pool.tell(range(200), torch.arange(200) % 2)
     first, second = (pool.bound_model.module(pool.fitted().weights, run)[1] for run in range(2))
     assert first.running_mean.mean() == pytest.approx(1, abs=0.03)
@@ -150,7 +153,7 @@ def test_many_labels_train_in_batches_and_a_small_ceiling_changes_nothing():
 
     with memory.at_most(2**20):
         tiled = outputs()
-    assert torch.equal(tiled, outputs())
+    assert_same(tiled, outputs())
     assert (tiled.argmax(2) == DIGIT[:, None]).double().mean() > 0.75
 
 
@@ -170,7 +173,7 @@ def test_a_run_that_diverges_says_so_and_harms_no_other():
     pool.learn(Y, 30)
     alone.learn(Y, 30)
     assert (pool.status, pool.labels_queried.tolist()) == (["diverged", "ok"], [30, 30])
-    assert torch.equal(pool(X)[:, 1], alone(X)[:, 0])
+    assert_same(pool(X)[:, 1], alone(X)[:, 0])
 
 
 @pytest.mark.parametrize(

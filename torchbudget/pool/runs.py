@@ -107,7 +107,8 @@ class PoolRuns(Learner):
         n_bytes = self.bound_model.run_bytes(self._ledger.rows.shape[1] + more)
         memory.require(n_bytes, self.device, "one run's fit to its labels")
         runs = self._run_numbers if runs is None else runs
-        return runs.split(max(1, tile_bytes(self.device) // n_bytes)) if len(runs) else ()
+        size = max(1, tile_bytes(self.device) // n_bytes)
+        return runs.split(size // 16 * 16 or size) if len(runs) else ()  # a probe predicts by 16s
 
     def _fits(self) -> Iterator[Any]:
         return map(self.fitted, self._tiles())

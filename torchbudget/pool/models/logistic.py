@@ -22,7 +22,7 @@ Gradient: TypeAlias = Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
 _UNSEEN = -30.0  # the logit of a class that has no label. Those of the others sum to 0
 _TOLERANCE = 1e-3  # a run has converged when a step moves no logit by more
 _QUICK_STEPS, _CAREFUL_STEPS, _MOST_RESTARTS = 60, 12, 50
-_BLOCK_HEADS = 80
+_BLOCK_HEADS = 160
 
 
 class Logistic(PoolModel):
@@ -74,7 +74,7 @@ class Logistic(PoolModel):
         else:
             # Products of one shape round alike, however many runs there are.
             rows = rows.to(weight.device, torch.promote_types(rows.dtype, self.dtype))
-            size = max(1, _BLOCK_HEADS // bias.shape[1])
+            size = min(16, max(1, _BLOCK_HEADS // bias.shape[1]))
             blocks = pad(weight.to(rows.dtype), (0, 0, 0, 0, 0, -len(weight) % size)).split(size)
             logits = torch.cat([block.flatten(0, 1) @ rows.T for block in blocks])[: bias.numel()]
         return logits.unflatten(0, bias.shape).add_(bias[:, :, None].to(logits.dtype))

@@ -13,7 +13,7 @@ from torchbudget.core.settings import NON_NEGATIVE, POSITIVE
 from torchbudget.pool import guests
 from torchbudget.pool.auto.features import count_rows, dense_rows
 from torchbudget.pool.auto.sparse import Sparse
-from torchbudget.pool.kept import Parts, tile_bytes
+from torchbudget.pool.kept import TILE_BYTES, Parts, tile_bytes
 from torchbudget.pool.ledger import Labels
 from torchbudget.pool.models import training
 from torchbudget.pool.models.base import (
@@ -25,9 +25,10 @@ from torchbudget.pool.models.base import (
     joined,
     of_runs,
 )
+from torchbudget.pool.models.training import Way
 
 _CHUNK_BYTES = 2**24  # of the activations of the rows that are predicted at a time
-_CACHE_BYTES = 2**24  # on the CPU, more runs than fit in this train no faster
+_CACHE_BYTES = 2**25  # on the CPU, more runs than fit in this train no faster
 _HOST = torch.device("cpu")
 
 
@@ -47,6 +48,7 @@ class Network(PoolModel):
         self._make, self._name = make, saving.name_of(make)
         self._device = (rows.values if isinstance(rows, Sparse) else rows).device
         self._shape = torch.Size([rows.width]) if isinstance(rows, Sparse) else rows.shape[1:]
+        self._ways: dict[int, Way] = {}
         with self._blamed():
             self._try_it()
 
@@ -69,15 +71,14 @@ class Network(PoolModel):
     def train(self, labels: Labels, settings: Settings) -> Parts:
         n = labels.rows.shape[1]
         words = philox.words(settings["seed"], torch.full_like(settings["seed"], -1 - n), 2)
-        run_bytes = 6 * self._weight_bytes + 2 * self._row_bytes * min(n, training.MOST_ROWS)
-        room = min(tile_bytes(self._device), _CACHE_BYTES if self._device == _HOST else 2**62)
-        size = max(1, room // run_bytes) if self._takes_vmap else 1
         groups, order = [], []
         with self._blamed():
+            way = self._way(n)
+            size = min(self._most_runs(n), tile_bytes(self._device) // (2 * self._work_bytes(n)))
             for _, alike in grouped(settings["epochs"]):
-                for runs in alike.split(size):
+                for runs in alike.split(max(1, size) if way.by_vmap else 1):
                     own = Labels(*(part[runs] for part in labels))
-                    groups.append(self._trained(own, of_runs(settings, runs), words[runs]))
+                    groups.append(self._trained(own, of_runs(settings, runs), words[runs], way))
                     order.append(runs)
         return joined(groups, order)
 
@@ -96,16 +97,47 @@ class Network(PoolModel):
 
     def to(self, device: torch.device) -> "Network":
         other = super().to(device)
-        other._device = device
+        other._device, other._ways = device, {}
         return other
 
-    def _trained(self, labels: Labels, settings: Settings, words: Tensor) -> Parts:
+    def _way(self, n: int) -> Way:
+        """Return the quickest way to train on n labels in which a run owes nothing to the others.
+
+        Some of torch's kernels round by the number of runs, and training magnifies that. Where a
+        trial shows it, float64 keeps it far below the network's own precision.
+        """
+        if n not in self._ways:
+            way = Way(by_vmap=True, dtype=self._dtype)
+            try:
+                with guests.trying_vmap(self._device):
+                    alone, among = (self._trial(n, k, way) for k in (1, min(3, self._most_runs(n))))
+                    if not all((own == all_).all() for own, all_ in zip(alone, among, strict=True)):
+                        self._trial(n, 1, way := way._replace(dtype=torch.float64))
+            except Exception:  # alone, a real mistake shows again
+                self._trial(n, 1, way := Way(by_vmap=False, dtype=self._dtype))
+            self._ways[n] = way
+        return self._ways[n]
+
+    def _trial(self, n: int, n_runs: int, way: Way) -> Parts:
+        """Take two long steps in runs that are all the same."""
+        rows = torch.arange(min(n, 2 * training.MOST_ROWS), device=self._device).repeat(n_runs, 1)
+        labels = Labels(rows % count_rows(self.rows), (rows % (self.n_classes or 3)).double())
+        ones = rows.new_ones(n_runs)
+        settings = {"epochs": 2 * ones, "lr": ones, "weight_decay": 0 * ones}
+        return self._trained(labels, settings, ones[:, None].repeat(1, 2) * 0x9E3779B9, way)
+
+    def _work_bytes(self, n: int) -> int:
+        return 6 * self._weight_bytes + 2 * self._row_bytes * min(n, training.MOST_ROWS)
+
+    def _most_runs(self, n: int) -> int:
+        room = _CACHE_BYTES if self._device == _HOST else TILE_BYTES["cuda"]
+        return max(1, room // self._work_bytes(n))
+
+    def _trained(self, labels: Labels, settings: Settings, words: Tensor, way: Way) -> Parts:
         first_words, targets = words[:, 0].tolist(), labels.values
         states = [training.state_of(self._made(word)) for word in first_words]
-        state = {
-            name: torch.stack([own[name].detach() for own in states]).to(self._device)
-            for name in states[0]
-        }
+        state = {name: torch.stack([own[name].detach() for own in states]) for name in states[0]}
+        state = {name: part.to(self._device) for name, part in state.items()}
         centre, scale = targets.new_zeros(len(words)), targets.new_ones(len(words))
         if not targets.shape[1]:  # with no label, every output is 0
             return centre, 0 * scale, *state.values()
@@ -115,23 +147,27 @@ class Network(PoolModel):
             targets = (targets - centre[:, None]) / scale[:, None]
         lesson = training.Lesson(self._inputs, labels.rows, targets, bool(self.n_classes), words)
         with guests.seeded(first_words[0], self._device):  # a run that vmap cannot take is alone
-            state = training.train(self._made(0), state, lesson, settings, self._takes_vmap)
+            state = training.train(self._made(0), state, lesson, settings, way)
         return centre, scale, *state.values()
 
     def _passes(self, weights: Parts, rows: Any, with_features: bool) -> Iterator[Parts]:
-        """Yield each run's outputs and features. A pass over many rows gains nothing from vmap."""
+        """Return each run's outputs and features. A pass over many rows gains nothing from vmap."""
         numbers = torch.arange(count_rows(rows), device=self._device)
+        found: list[list[Parts]] = [[] for _ in weights[0]]
         with self._blamed():
             network = self._made(0).eval()
             names = list(training.state_of(network))
-        for own in zip(*weights[2:], strict=True):
-            state, parts = dict(zip(names, own, strict=True)), []
-            with self._blamed(), guests.seeded(0, self._device):
-                for some in numbers.split(max(2, _CHUNK_BYTES // self._row_bytes)):
-                    x = self._inputs(some, rows)
-                    outputs, features = training.forward(network, state, x, with_features)
+            for some in numbers.split(max(2, _CHUNK_BYTES // self._row_bytes)):
+                x = self._inputs(some, rows)
+                for parts, *own in zip(found, *weights[2:], strict=True):
+                    state, own_x = (
+                        dict(zip(names, own, strict=True)),
+                        x.clone() if self._writes else x,
+                    )
+                    with guests.seeded(0, self._device):
+                        outputs, features = training.forward(network, state, own_x, with_features)
                     parts.append((outputs.reshape(len(x), self.n_classes or 1), features))
-            yield tuple(map(torch.cat, zip(*parts, strict=True)))
+        return (tuple(map(torch.cat, zip(*parts, strict=True))) for parts in found)
 
     def _inputs(self, numbers: Tensor, rows: Any = None) -> Tensor:
         x = dense_rows(self.rows if rows is None else rows, numbers.flatten())
@@ -148,7 +184,7 @@ class Network(PoolModel):
         return network
 
     def _try_it(self) -> None:
-        """Find the network's sizes, its mistakes, and whether vmap can train it."""
+        """Find the network's sizes, and its mistakes."""
         network = self._made(0).eval()
         state = {
             name: part.detach().to(self._device)
@@ -160,8 +196,9 @@ class Network(PoolModel):
         self._dtype, self._n_learnt = learnt[0].dtype, 2 + len(list(network.parameters()))
         self.dtype = torch.promote_types(self._dtype, torch.float32)
         self._weight_bytes = sum(part.nbytes for part in state.values())
-        rows = torch.arange(3, device=self._device)[None] % count_rows(self.rows)
-        x, wanted = self._inputs(rows[0]), self.n_classes or 1
+        rows = torch.arange(3, device=self._device) % count_rows(self.rows)
+        with torch.inference_mode(False):  # so that x counts the writes to it
+            x, wanted = self._inputs(rows).clone(), self.n_classes or 1
         with guests.seeded(0, self._device), guests.Meter(only_batched=False) as meter:
             outputs, features = training.forward(network, state, x, True)
         found = list(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
@@ -169,18 +206,9 @@ class Network(PoolModel):
             raise UsageError(
                 f"{self._name}'s network must return [rows, {wanted}], but 3 rows gave {found}."
             )
-        self.width = features.shape[1]
+        self.width, self._writes = features.shape[1], x._version > 0
         self._row_bytes = (x.nbytes + sum(meter.sizes)) // 3
-
-        ones = rows.new_ones(1)
-        trial = Labels(rows, torch.zeros_like(rows).double()), dict.fromkeys(self.parameters, ones)
-        try:
-            self._takes_vmap = True
-            with guests.trying_vmap(self._device):
-                self._trained(*trial, ones.expand(1, 2))
-        except Exception:  # alone, a real mistake shows again
-            self._takes_vmap = False
-            self._trained(*trial, ones.expand(1, 2))
+        self._way(3)
 
     @contextmanager
     def _blamed(self) -> Iterator[None]:

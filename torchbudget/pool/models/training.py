@@ -26,6 +26,11 @@ _DROPOUTS = {
 }
 
 
+class Way(NamedTuple):
+    by_vmap: bool
+    dtype: torch.dtype
+
+
 class Lesson(NamedTuple):
     inputs: Callable[[Tensor], Tensor]  # the rows of these numbers
     rows: Tensor  # [runs, n]
@@ -49,16 +54,23 @@ def forward(network: nn.Module, state: State, x: Tensor, with_features: bool) ->
 
 @torch.inference_mode(False)
 @torch.enable_grad()
-def train(
-    network: nn.Module, state: State, lesson: Lesson, settings: Settings, by_vmap: bool
-) -> State:
+def train(network: nn.Module, first: State, lesson: Lesson, settings: Settings, way: Way) -> State:
     """Return the trained state. Each tensor has an axis of runs, of which one if not by vmap."""
-    names = [name for name, part in network.named_parameters() if part.requires_grad]
-    state = {name: part.clone() for name, part in state.items()}
-    optimiser = _AdamW([state[name] for name in names], settings["lr"], settings["weight_decay"])
-    state |= dict(zip(names, optimiser.parameters, strict=True))
+    state = {
+        name: part.to(way.dtype if part.is_floating_point() else part.dtype, copy=True)
+        for name, part in first.items()
+    }
+    learnt = {name: part for name, part in network.named_parameters() if part.requires_grad}
+    # A linear layer's products and its gradient both want its weight transposed.
+    turned = {id(layer.weight) for layer in network.modules() if type(layer) is nn.Linear}
+    optimiser = _AdamW(
+        [state[name] for name in learnt],
+        [way.by_vmap and id(part) in turned for part in learnt.values()],
+        settings,
+    )
+    state |= dict(zip(learnt, optimiser.parameters, strict=True))
     noise = np.random.PCG64(0)  # vmap refuses any draw by torch
-    keys = (lesson.words - 2**31).int() | 1
+    keys = (lesson.words[:, 0] - 2**31).int() | 1
     network.train()
 
     def one(own: State, x: Tensor, key: Tensor) -> Tensor:
@@ -68,8 +80,8 @@ def train(
     def alone(own: State, x: Tensor, _: Tensor) -> Tensor:
         return functional_call(network, {name: part[0] for name, part in own.items()}, (x[0],))
 
-    for x, targets in _batches(lesson, int(settings["epochs"][0])):
-        outputs = (torch.vmap(one) if by_vmap else alone)(state, x.clone(), keys)
+    for x, targets in _batches(lesson, int(settings["epochs"][0]), way.dtype):
+        outputs = (torch.vmap(one) if way.by_vmap else alone)(state, x, keys)
         outputs = outputs.reshape(targets.numel(), -1)
         if lesson.has_classes:
             loss = functional.cross_entropy(outputs, targets.flatten().long(), reduction="sum")
@@ -77,42 +89,46 @@ def train(
             loss = (outputs[:, 0] - targets.flatten()).square().sum()
         loss = loss / targets.shape[1]
         optimiser.step(torch.autograd.grad(loss, optimiser.parameters, allow_unused=True))
-    return {name: part.detach() for name, part in state.items()}
+    return {name: part.detach().to(first[name].dtype).contiguous() for name, part in state.items()}
 
 
-def _batches(lesson: Lesson, n_epochs: int) -> Iterator[tuple[Tensor, Tensor]]:
+def _batches(lesson: Lesson, n_epochs: int, dtype: torch.dtype) -> Iterator[tuple[Tensor, Tensor]]:
     rows, targets, n = lesson.rows, lesson.targets.clone(), lesson.rows.shape[1]
     if n == 1:  # batch norm needs two rows
         rows, targets = rows.expand(-1, 2), targets.expand(-1, 2)
     if n <= MOST_ROWS:
-        yield from [(lesson.inputs(rows), targets)] * n_epochs
+        x, version = targets, -1
+        for _ in range(n_epochs):
+            if x._version != version:  # a network may write to its input
+                x = lesson.inputs(rows).to(dtype)
+                version = x._version
+            yield x, targets
         return
     seed = lesson.words[:, 1]
     for epoch in range(n_epochs):
         order = philox.words(seed, torch.full_like(seed, epoch), n).argsort(stable=True)
         for places in order.tensor_split(-(-n // MOST_ROWS), 1):
-            yield lesson.inputs(rows.gather(1, places)), targets.gather(1, places)
+            yield lesson.inputs(rows.gather(1, places)).to(dtype), targets.gather(1, places)
 
 
 class _AdamW:
     """torch's, with a rate and a decay for each run, on one flat tensor."""
 
-    def __init__(self, parameters: list[Tensor], lr: Tensor, decay: Tensor) -> None:
-        sizes = [part[0].numel() for part in parameters]
+    def __init__(self, parameters: list[Tensor], turned: list[bool], settings: Settings) -> None:
+        sizes, lr = [part[0].numel() for part in parameters], settings["lr"][:, None]
         sizes.append(-sum(sizes) % _LANES)
         self._flat = parameters[0].new_zeros(len(lr), sum(sizes))
         self._gradient, self._mean, self._square = (torch.zeros_like(self._flat) for _ in range(3))
 
         def views(flat: Tensor) -> list[Tensor]:
-            pairs = zip(flat.split(sizes, 1), parameters, strict=False)
-            return [own.view(part.shape) for own, part in pairs]
+            parts = zip(flat.split(sizes, 1), parameters, turned, strict=False)
+            return [own.view(p.mT.shape).mT if t else own.view(p.shape) for own, p, t in parts]
 
         pairs = zip(views(self._flat), parameters, strict=True)
         self.parameters = [own.copy_(part).detach().requires_grad_() for own, part in pairs]
         self._gradients, self._n_steps = views(self._gradient), 0
-        self._lr, self._shrink = (
-            part[:, None].to(self._flat.dtype) for part in (lr, 1 - lr * decay)
-        )
+        self._lr = lr.to(self._flat.dtype)
+        self._shrink = (1 - lr * settings["weight_decay"][:, None]).to(self._flat.dtype)
 
     @torch.no_grad()
     def step(self, gradients: tuple[Tensor | None, ...]) -> None:
@@ -144,7 +160,7 @@ class _OwnDropout(TorchFunctionMode):
         shape = x.shape[: x.dim() - n_shared] + (1,) * n_shared
         raw = self._noise.random_raw((shape.numel() + 1) // 2).view(np.int32)
         words = torch.from_numpy(raw[: shape.numel()]).view(shape)
-        is_kept = words.to(x.device) * self._key[0] >= int((p - 0.5) * 2**32)
+        is_kept = words.to(x.device) * self._key >= int((p - 0.5) * 2**32)
         scale = is_kept.to(x.dtype) / (1 - p)
         return x.mul_(scale) if named["inplace"] else x * scale
 
