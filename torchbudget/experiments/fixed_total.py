@@ -5,9 +5,9 @@ import pandas as pd
 from torchbudget.experiments.study import Spec, Sweep, chosen_on_validation
 from torchbudget.experiments.three_or_five import COLOUR, PIXELS, rows
 from torchbudget.report import drawing
-from torchbudget.report.drawing import TITLES
 from torchbudget.report.page import Page
 from torchbudget.report.summary import over_seeds
+from torchbudget.sweep.results.wording import TITLES
 
 # Wide, since the best step and radius move with k.
 TUNED: list[Spec] = [

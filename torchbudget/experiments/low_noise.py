@@ -11,7 +11,8 @@ from torchbudget.experiments.study import Spec, Sweep, log_steps
 from torchbudget.report import drawing
 from torchbudget.report.drawing import COLOURS, CONTROL
 from torchbudget.report.page import Page
-from torchbudget.report.summary import CONTROL_NAME, over_seeds
+from torchbudget.report.summary import over_seeds
+from torchbudget.sweep.results.controls import RANDOM_LABELS
 
 TITLE = "Selective sampling under low noise"
 
@@ -21,7 +22,7 @@ STYLES = {
     "rls": {"color": COLOURS[0]},
     "ssnl": {"color": COLOURS[1]},
     "ss": {"color": COLOURS[2]},
-    CONTROL_NAME: CONTROL,
+    RANDOM_LABELS: CONTROL,
 }
 _RESAMPLES = 2000
 
@@ -39,7 +40,7 @@ def specs(quick: bool) -> dict[str, Spec]:
             {"name": "rls"},
             {"name": "ssnl", "threshold": thresholds},
             {"name": "ss", "threshold": thresholds},
-            {"name": CONTROL_NAME, "rate": rates},
+            {"name": RANDOM_LABELS, "rate": rates},
         ],
     }
     return {"sweep": spec}
@@ -49,7 +50,7 @@ def write(page: Page, sweeps: dict[str, Sweep]) -> None:
     curves = sweeps["sweep"].tables.curves
     curves = curves.assign(regret=curves["regret"] / curves["step"])
     chosen = curves[curves["threshold"].isna() | (curves["threshold"] == THRESHOLD)]
-    fits = exponents(chosen[chosen["learner"] != CONTROL_NAME])
+    fits = exponents(chosen[chosen["learner"] != RANDOM_LABELS])
     last = curves["step"].max()
     page.text(
         "Regret is the mean over all steps so far. The bounds are upper bounds, up to logarithms, "

@@ -7,8 +7,9 @@ import pandas as pd
 from torchbudget.experiments import fixed_total, three_or_five
 from torchbudget.experiments.study import Spec, Sweep, chosen_on_validation
 from torchbudget.report import drawing
-from torchbudget.report.drawing import COLOURS, TITLES
+from torchbudget.report.drawing import COLOURS
 from torchbudget.report.page import Page
+from torchbudget.sweep.results.wording import TITLES
 
 TITLE = "Pairs of MNIST digits from four pixels an image"
 

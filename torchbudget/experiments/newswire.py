@@ -9,7 +9,9 @@ from torchbudget.experiments.study import Spec, Sweep
 from torchbudget.report import drawing
 from torchbudget.report.drawing import COLOURS, CONTROL
 from torchbudget.report.page import Page
-from torchbudget.report.summary import CONTROL_NAME, describe, over_seeds
+from torchbudget.report.summary import over_seeds
+from torchbudget.sweep.results.controls import RANDOM_LABELS
+from torchbudget.sweep.results.wording import describe
 
 TITLE = "Newswire topics from few labels"
 
@@ -29,7 +31,7 @@ DETERMINISTIC: list[Spec] = [
 RANDOMISED: list[Spec] = [
     {"name": "sole", "beta": [0.0003, 0.001, 0.003, 0.01]},
     {"name": "paa", "beta": [0.005, 0.01, 0.03, 0.06, 0.12]},
-    {"name": CONTROL_NAME, "rate": [0.005, 0.02, 0.05, 0.12]},
+    {"name": RANDOM_LABELS, "rate": [0.005, 0.02, 0.05, 0.12]},
 ]
 BY_TOPIC: Spec = {"name": "ssmd", "threshold": 0.003}
 _KEYS = ["threshold", "beta", "rate"]
@@ -106,7 +108,7 @@ def _draw_shares(page: Page, points: pd.DataFrame) -> None:
     with drawing.figure(path, panel=(7.5, 5.0)) as (panel,):
         colours = iter(COLOURS)
         for learner, line in points.groupby("learner", observed=True):
-            style = CONTROL if learner == CONTROL_NAME else {"color": next(colours)}
+            style = CONTROL if learner == RANDOM_LABELS else {"color": next(colours)}
             if line["share"].min() == 1:
                 label = f"{learner}, every label"
                 panel.axhline(line["mean"].iloc[0], linestyle=":", label=label, **style)

@@ -7,14 +7,15 @@ from torchbudget.experiments.study import Spec, Sweep
 from torchbudget.report import drawing
 from torchbudget.report.drawing import COLOURS, CONTROL
 from torchbudget.report.page import Page
-from torchbudget.report.summary import CONTROL_NAME, over_seeds
+from torchbudget.report.summary import over_seeds
+from torchbudget.sweep.results.controls import RANDOM_LABELS
 
 TITLE = "MNIST from few labels"
 
 _DIGITS: Spec = {"source": "mnist", "normalize": True}
 _PAIR: Spec = _DIGITS | {"classes": [3, 5]}
 _DIGITS_ROWS, _PAIR_ROWS = 60_000, 11_552
-_STYLES = {"ss": {"color": COLOURS[0]}, CONTROL_NAME: CONTROL}
+_STYLES = {"ss": {"color": COLOURS[0]}, RANDOM_LABELS: CONTROL}
 
 
 def specs(quick: bool) -> dict[str, Spec]:
@@ -43,7 +44,7 @@ def _samplers(budgets: list[int], n_rows: int, **model: list[str]) -> list[Spec]
     return [
         *({"name": "ss", "rate": n / n_rows, "max_labels": n, **model} for n in budgets),
         # The rows are shuffled, so the first n are a random sample of exactly that size.
-        {"name": CONTROL_NAME, "rate": 1, "max_labels": budgets, **model},
+        {"name": RANDOM_LABELS, "rate": 1, "max_labels": budgets, **model},
     ]
 
 

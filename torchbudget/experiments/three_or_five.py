@@ -6,9 +6,10 @@ import torch
 from torchbudget import AER, data
 from torchbudget.experiments.study import Spec, Sweep, chosen_on_validation, log_steps
 from torchbudget.report import drawing
-from torchbudget.report.drawing import COLOURS, TITLES
+from torchbudget.report.drawing import COLOURS
 from torchbudget.report.page import Page
 from torchbudget.report.summary import over_seeds
+from torchbudget.sweep.results.wording import TITLES
 
 # Wider than the grids of the pairs: the best setting changes along a curve.
 TUNED: list[Spec] = [

@@ -16,7 +16,6 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from torchbudget.core.files import replacing
 from torchbudget.sweep.results.outputs import check_replaceable, figure_mark
-from torchbudget.sweep.results.wording import TITLES as TITLES
 
 # Paul Tol's colours, which readers with colour blindness can tell apart. Black is the control's.
 COLOURS = (

@@ -5,12 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from torchbudget.sweep.results.controls import RANDOM_LABELS
 from torchbudget.sweep.results.noise import half_width
-from torchbudget.sweep.results.wording import describe as describe
-from torchbudget.sweep.results.wording import with_interval as with_interval
-
-CONTROL_NAME = RANDOM_LABELS
 
 
 def scored(runs: pd.DataFrame) -> pd.DataFrame:

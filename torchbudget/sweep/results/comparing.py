@@ -87,10 +87,10 @@ def differences(ours: Ranked, theirs: Ranked, pairs: pd.DataFrame) -> pd.DataFra
     lower = np.minimum(*totals)
     cuts = [np.where(unlike & (total > lower), lower, np.nan) for total in totals]
     if ranking.by_area:
-        found = estimates(column, len(pairs), *_over_shared_spending(sides, settings, column))
+        found = estimates(column, *_over_shared_spending(sides, settings, column))
         cuts = [np.where(unlike, lower, total) for total in totals]
     else:
-        found = estimates(column, len(pairs), *map(_at, sides, settings, cuts, [column] * 2))
+        found = estimates(column, *map(_at, sides, settings, cuts, [column] * 2))
     for name, total, cut in zip(("spent", "other_spent"), totals, cuts, strict=True):
         spent = np.where(np.isnan(cut), found[name], cut)
         found[name] = np.where(found["seeds"] > 0, spent, total)

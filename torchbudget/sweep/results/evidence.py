@@ -24,26 +24,27 @@ class Side(NamedTuple):
     """Numbered samples, each a weighted sum of points of a setting's curve."""
 
     ranked: Ranked
+    n_samples: int
     stops: pd.DataFrame  # sample, setting, step (or END) and weight; a sample's weights add to 1
 
     @classmethod
     def of(cls, ranked: Ranked, settings: np.ndarray, stops: Iterable[Stops]) -> Self:
         """Return a sample for each setting, with these stops. One with none has no score."""
         rows = [(n, settings[n], *stop) for n, own in enumerate(stops) for stop in own]
-        return cls(ranked, pd.DataFrame(rows, columns=[*_STOPS]).astype(_STOPS))
+        return cls(ranked, len(settings), pd.DataFrame(rows, columns=[*_STOPS]).astype(_STOPS))
 
     @classmethod
     def at(cls, ranked: Ranked, settings: np.ndarray, steps: np.ndarray | float = END) -> Self:
         return cls.of(ranked, settings, ([(s, 1)] for s in np.broadcast_to(steps, len(settings))))
 
 
-def estimates(column: str, n_samples: int, ours: Side, theirs: Side | None = None) -> pd.DataFrame:
+def estimates(column: str, ours: Side, theirs: Side | None = None) -> pd.DataFrame:
     """Return each sample's ``mean`` over seeds, less that of ``theirs`` on the same seeds.
 
     Beside it are ``seeds``, how many of them lie ``above`` and ``below`` 0, its ``grain``, the
     fields of its ``Noise``, and each side's mean ``score`` and ``spent``.
     """
-    sides = [ours, theirs] if theirs else [ours]
+    sides, n_samples = [ours, theirs] if theirs else [ours], ours.n_samples
     seeds = np.unique(ours.ranked.ranking.seeds())
     size = max(_SCORES_AT_A_TIME // max(len(seeds), 1), 1)
     chunks = [range(n_samples)[start : start + size] for start in range(0, n_samples or 1, size)]
@@ -55,8 +56,8 @@ def noise(table: pd.DataFrame) -> Noise:
 
 
 def intervals(column: str, side: Side) -> pd.DataFrame:
-    """Return the ``mean`` of each of the samples that ``Side.at`` gives, ``low`` and ``high``."""
-    found = estimates(column, len(side.stops), side)
+    """Return the ``mean`` of each sample, and its 95% interval from ``low`` to ``high``."""
+    found = estimates(column, side)
     mean, half = found["mean"], noise(found).half_width()
     return pd.DataFrame({"mean": mean, "low": mean - half, "high": mean + half})
 

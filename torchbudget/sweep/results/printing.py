@@ -1,6 +1,9 @@
 """Best settings and comparisons as text for a terminal, and as LaTeX."""
 
+import shutil
 import string
+import sys
+import textwrap
 from typing import Any
 
 import pandas as pd
@@ -34,8 +37,8 @@ def best_text(tables: SweepTables) -> str:
     for ranking in rankings:
         best, score = best_of(tables, [ranking]), ranking.criterion.column
         for name, rows in best.groupby("learner", sort=False):
-            own = ranking.keys[ranking.keys["learner"] == name]
-            axes = varying(own, tables_keys(tables))
+            own = ranking.keys["learner"] == name
+            axes = varying(ranking.keys[own], tables_keys(tables))
             fixed = [key for key in tables_keys(tables) if key not in axes]
             fixed = [f"{key}_" if f"{key}_" in rows else key for key in fixed]
             hidden = [*fixed, "ranked_by", score, "unlike_spending", "note"]
@@ -43,8 +46,12 @@ def best_text(tables: SweepTables) -> str:
             cells = shown.dropna(axis=1, how="all").head(_MOST_ROWS).map(_cell)
             if has_unlike := rows["unlike_spending"].head(_MOST_ROWS).any():
                 cells[" "] = rows["unlike_spending"].map({True: "*", False: ""})
-            caveat = " (not on validation data)" * bool(ranking.caveat())
-            lines = [printable(f"{name}, ranked by {score}{caveat}"), _aligned(cells, len(rows))]
+            heading = str(name)
+            if ranking.standings["contest"][own.to_numpy()].duplicated().any():
+                heading += f", ranked by {score}" + " (not on validation data)" * bool(
+                    ranking.caveat()
+                )
+            lines = [printable(heading), _aligned(cells, len(rows))]
             blocks.append("\n".join([*lines, *[f"* {sentence(UNLIKE)}"] * bool(has_unlike)]))
     if blocks:
         blocks.insert(0, "Best settings, by mean over seeds, for each contestant, budget and task:")
@@ -57,8 +64,16 @@ def best_text(tables: SweepTables) -> str:
 
 
 def verdict_text(verdict: Verdict) -> str:
+    """Return a line a budget. For a terminal, lines are folded between words."""
     lines = ["Verdict", *(f"- {line}" for line in verdict.lines), *verdict.caveats]
-    return "\n".join(map(printable, lines))
+    lines = list(map(printable, lines))
+    if sys.stdout.isatty():
+        width = min(shutil.get_terminal_size().columns, 100)
+        lines = [
+            textwrap.fill(line, width, subsequent_indent="  ", break_on_hyphens=False)
+            for line in lines
+        ]
+    return "\n".join(lines)
 
 
 def readable(table: pd.DataFrame, most_rows: int | None = None) -> tuple[pd.DataFrame, list[str]]:

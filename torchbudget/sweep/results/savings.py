@@ -57,7 +57,7 @@ def saving(
     trail = min(trails, key=lambda t: spent_to_reach(t.spent, sign * (t.scores - score)))
     n_points, fixed = len(trail.steps), held.ranking.standings["spent"].iat[setting]
     sides = Side.at(moving, trail.settings, trail.steps), Side.at(held, np.full(n_points, setting))
-    gaps = estimates(column, n_points, *sides)
+    gaps = estimates(column, *sides)
     if ranking.family == "prediction":  # no pair vouches for it, so each point is a test
         widening *= n_points
     excess, half = sign * gaps["mean"].to_numpy(), noise(gaps).half_width(widening) + slack

@@ -117,12 +117,12 @@ def _lines(ranked: Ranked, pairs: pd.DataFrame, control: Ranked | None) -> Itera
             filter(None, [describe(ranking.keys.iloc[anchor], ranking.task_keys), budget])
         )
         said = [f"At {where},"] * bool(where)
-        shown = {tuple(d.names): d for d in (plain, duel) if d}
-        said += [_outcome(d) for d in reversed(shown.values())] or [_alone(ranking, winner)]
+        if not plain and duel and _may_stand_in(ranking, row):
+            plain, controls = duel, np.array([row["second"]])
         if plain:
-            said.append(_saving(plain, controls))
-        elif duel and not len(controls_of(ranking, winner)) and _are_of_a_kind(ranking, row):
-            said.append(_saving(duel, np.array([row["second"]])))
+            said += [_outcome(plain), _saving(plain, controls)]
+        if not plain or (duel and duel.names != plain.names):
+            said.append(_outcome(duel) if duel else _alone(ranking, winner))
         yield " ".join(filter(None, said))
         yield from _field(ranking, duels[duels["budget"] == row["budget"]])
 
@@ -169,9 +169,10 @@ def _against_controls(
     return found
 
 
-def _are_of_a_kind(ranking: Ranking, row: dict[str, Any]) -> bool:
-    """Whether a rival may stand in for the control: a stream sampler never does for a pool."""
-    return rule_key(ranking, row["first"]) == rule_key(ranking, row["second"])
+def _may_stand_in(ranking: Ranking, row: dict[str, Any]) -> bool:
+    """Whether the rival serves for a missing control. A stream sampler never does for a pool."""
+    is_alike = rule_key(ranking, row["first"]) == rule_key(ranking, row["second"])
+    return is_alike and not len(controls_of(ranking, row["first"]))
 
 
 def _tally(ranking: Ranking, budgets: pd.DataFrame) -> str:
@@ -199,9 +200,11 @@ def _field(ranking: Ranking, duels: pd.DataFrame) -> Iterator[str]:
                 controls.add(str(ranking.keys[rule].iat[row.second]))
     if sum(map(len, groups.values())) > 1:
         said = [
-            f"{word}, {listed(own[:_MOST_NAMED], len(own))}" for word, own in groups.items() if own
+            f"{listed(own[:_MOST_NAMED], len(own))} {'are' if own[1:] else 'is'} {word}"
+            for word, own in groups.items()
+            if own
         ]
-        yield f"There, against {listed(sorted(controls))} on the same model: {'; '.join(said)}."
+        yield f"Against {listed(sorted(controls))} on the same model there, {'; '.join(said)}."
 
 
 def _alone(ranking: Ranking, setting: int) -> str:
