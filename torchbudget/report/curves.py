@@ -160,6 +160,8 @@ def _draw(panel: Axes, plot: _Plot, score: str) -> None:
     shade = np.clip(0.5 / len(plot.lines), 0.07, 0.16)  # bands that overlap must not hide lines
     for label, _, means, style in plot.lines:
         means = means[((means[plot.x] > 0) | plot.is_linear) & means[score].notna()]
+        if plot.name == "examples" and means[plot.x].nunique() == 1 < len(means):
+            means = means.tail(1)  # of a pool, which has seen all its rows from the start
         mean, half = means[score], means[f"{score}_half"].fillna(0)
         summary = pd.DataFrame({"mean": mean, "low": mean - half, "high": mean + half})
         every = math.ceil(len(means) / _MAX_MARKERS) or 1

@@ -138,7 +138,7 @@ def _add_wins(
         # The middle of the scale alone, so that black figures can be read on any cell.
         panel.imshow(shares.to_numpy(float), cmap="RdBu", vmin=-0.4, vmax=1.4, aspect="auto")
         panel.set_xticks(range(len(names)), numbers, fontsize=min(8, 130 / len(names)))
-        panel.set_yticks(range(len(names)), [shorten(name, 22) for name in names])
+        panel.set_yticks(range(len(names)), [shorten(name, 26) for name in names])
         panel.grid(False)
         style = {"fontsize": min(8, 0.2 * panel.figure.bbox.width / len(names))}
         for row, column in np.argwhere(words.notna().to_numpy()):

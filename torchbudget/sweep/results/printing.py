@@ -1,5 +1,6 @@
 """Best settings and comparisons as text for a terminal, and as LaTeX."""
 
+import re
 import shutil
 import string
 import sys
@@ -25,10 +26,10 @@ _METHOD = (
 )
 _LATEX = str.maketrans(
     {char: f"\\{char}" for char in "#$%&_{}"}
-    | {char: f"{{{char}}}" for char in "[]*-"}  # after a row's end, or doubled, these are markup
+    | {char: f"{{{char}}}" for char in "[]*"}  # after a row's end these are markup
     | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "`": r"\textasciigrave{}"}
-    | {'"': r"\texttt{\char34}", "–": "--", "…": r"\dots{}", "±": r"$\pm$"}
+    | {'"': r"\texttt{\char34}", "…": r"\dots{}", "±": r"$\pm$"}
 )
 
 
@@ -125,7 +126,8 @@ def latex_table(cells: pd.DataFrame, first: int, notes: list[str]) -> str:
 
     def row(values: Any, n_words: int) -> str:
         words = [_latex(value) for value in values[:n_words]]
-        figures = [_latex(value).replace("{-}", "$-$") for value in values[n_words:]]
+        figures = [_latex(value) for value in values[n_words:]]
+        figures = [re.sub(r"-(?=\d)(?<!e-)", "$-$", figure) for figure in figures]
         return " & ".join([*words, *figures]) + r" \\"
 
     lines = [
@@ -139,7 +141,7 @@ def latex_table(cells: pd.DataFrame, first: int, notes: list[str]) -> str:
 
 
 def _latex(words: str) -> str:
-    return printable(words).translate(_LATEX)
+    return re.sub("-(?=-)", "{-}", printable(words).translate(_LATEX)).replace("–", "--")
 
 
 def _aligned(cells: pd.DataFrame, n_rows: int) -> str:

@@ -251,15 +251,19 @@ def _outcome(duel: _Duel) -> str:
 def _saving(duel: _Duel, controls: np.ndarray) -> str:
     """Say what the winner spends, and what the control does, for the same mean score."""
     ranking, row, (ours, theirs) = duel.ours.ranking, duel.row, duel.names
-    is_ahead = row["p"] < LEVEL and row["lead"] > 0
+    is_ahead = bool(row["p"] < LEVEL and row["lead"] > 0)
     if ranking.measure.column.endswith(TOTAL_COST) or not (
         is_ahead or ranking.family == "prediction"
     ):
         return ""
     controls = controls[spread(len(controls), _MOST_CONTROLS)]
     slack = max(row["slack_below"], row["slack_above"])
-    found = saving(duel.ours, row["first"], duel.theirs, controls, row["widening"], slack)
-    if not found or found.low < 0.01:
+    # The control's larger budgets may end too near the winner's score to bound a saving.
+    options = [controls, *[np.array([row["second"]])] * (is_ahead and len(controls) > 1)]
+    each = (
+        saving(duel.ours, row["first"], duel.theirs, own, row["widening"], slack) for own in options
+    )
+    if not (found := next((one for one in each if one and one.low >= 0.01), None)):
         return "The curves are too close, or too short, to count a saving." * is_ahead
     share, low, high = (
         f"{min(s, 0.99):.0%}" for s in (1 - found.spent / found.needed, found.low, found.high)
