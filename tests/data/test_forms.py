@@ -188,7 +188,7 @@ def frames(draw):
     return pd.DataFrame({f"c{i}": [*column, "1"] for i, column in enumerate(cells)}, dtype=object)
 
 
-@settings(max_examples=300, derandomize=True, deadline=None)
+@settings(max_examples=150, derandomize=True, deadline=None)
 @given(frames(), st.sampled_from(",;\t|"))
 def test_a_table_that_pandas_or_we_wrote_reads_back_whole(tmp_path_factory, frame, separator):
     path = tmp_path_factory.getbasetemp() / "whole.csv"

@@ -114,7 +114,13 @@ class File(ReadingKeys, Source):
             scale_is_unpaid=peeks and not is_asked and isinstance(x, np.ndarray),
         )
 
+    def for_columns(self) -> Self:
+        """Return this as ``load_columns`` reads it: gaps are kept, unless `missing` drops them."""
+        return self.model_copy(update={"missing": "keep"}) if self.missing == "error" else self
+
     def load_columns(self, seed: int = 0) -> Dataset:
+        if self.missing == "error":
+            return self.for_columns().load_columns(seed)
         table, (train, test) = self._encoded(), self._split(seed)
         columns = table.preparation.columns
         if not columns:

@@ -33,7 +33,7 @@ from torchbudget.data.reading.threads import in_threads
 from torchbudget.data.source import DataError
 
 _CELLS_TO_TELL_TYPES = 10_000
-_BYTES_AT_THE_END = 2**16  # in which a footer is looked for
+_BYTES_AT_THE_END = 2**14  # in which a footer is looked for
 _BLOCK_BYTES_A_COLUMN = 2048  # so that a wide file's blocks still hold many rows
 _LONGEST_ROW = 2**25  # where cells have line breaks
 _WIDE_SEPARATOR = "\x1e"  # stands for one of several bytes, which Arrow does not take
@@ -165,7 +165,9 @@ def _end_of_data(
     """Return where the last row ends, before any footer or empty rows."""
     n_skipped, top = reading.keys.skip_footer or 0, start
     if not has_breaks and not n_skipped:  # any line starts a row, so the last ones will do
-        near = data.rfind(b"\n", start, max(len(data) - _BYTES_AT_THE_END, 0)) + 1
+        near = (
+            data.rfind(b"\n", start, max(len(data) - _BYTES_AT_THE_END - 500 * layout.width, 0)) + 1
+        )
         top = near if near and next(dialect.rows(data, near), None) else start
     last_rows = list(deque(dialect.rows(data, top), SAMPLE_ROWS + n_skipped))
     kept = above_footer(

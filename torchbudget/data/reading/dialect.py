@@ -18,6 +18,7 @@ NO_SEPARATOR = "\x1f"  # that of one column: a control character, which no text 
 QUOTED = rb'"(?:[^"]++|"")*+"'
 
 _SEPARATORS = "\t;|,"  # the comma loses a tie, since it may be a decimal mark
+_HEAD_BYTES = 2**16
 _SINGLE_QUOTED = rb"'((?:[^'\\\r\n]|\\.|'')*+)'"
 
 
@@ -62,7 +63,8 @@ def find_separator(data: bytes, reading: Reading, *, is_prose: bool) -> str:
     """
     found = []
     for separator in dict.fromkeys([reading.like.get("separator") or "\t", *_SEPARATORS, " "]):
-        rows = [row.cells for row in Dialect(separator).sample(data)]
+        is_there = separator.encode() in data[: 16 * _HEAD_BYTES]
+        rows = [row.cells for row in Dialect(separator).sample(data)] if is_there else []
         widths = Counter(len(cells) for cells in rows if len(cells) > 1)
         if not widths:
             continue
@@ -82,7 +84,7 @@ def find_separator(data: bytes, reading: Reading, *, is_prose: bool) -> str:
             parts &= not found or max(found)[0] < 0.5
         elif is_prose and separator != "\t":
             parts = share >= 0.5 and (has_numbers or needs_several or is_named)
-            parts |= share >= 0.9 and f"{separator} ".encode() not in data[: 2**16]
+            parts |= share >= 0.9 and f"{separator} ".encode() not in data[:_HEAD_BYTES]
         else:
             is_even = share >= 0.9 and count >= 5
             parts = (
@@ -103,14 +105,10 @@ def tidied(data: bytes, dialect: Dialect, reading: Reading, path: Path) -> bytes
     pattern = re.compile(
         rb"%s *+(?:%s|%s%s)" % (dialect.cell_start, QUOTED, _SINGLE_QUOTED, dialect.cell_end)
     )
-    if reading.keys.single_quotes is None and dialect.separator != NO_SEPARATOR:
-        for match in pattern.finditer(data[: 2**16] if b"'" in data[: 2**16] else b""):
-            cell = match[0].strip(b' "').decode()
-            if re.fullmatch(r"'\S.*'|'.'", cell) and unguarded(cell) == cell:
-                message = f"{path}: cells such as {quoted(cell)} are in single quotes."
-                mend = "Set single_quotes = true to take them off."
-                reading.advise(MendableError(f"{message} {mend}", single_quotes=True))
-                break
+    if reading.keys.single_quotes is None and (cell := _single_quoted(data, dialect, pattern)):
+        message = f"{path}: cells such as {quoted(cell)} are in single quotes."
+        mend = "Set single_quotes = true to take them off."
+        reading.advise(MendableError(f"{message} {mend}", single_quotes=True))
     if reading.keys.single_quotes:
         data = pattern.sub(_in_double_quotes, data)
     if dialect.separator == " ":
@@ -167,6 +165,19 @@ def check_quotes(data: bytes, dialect: Dialect, reading: Reading, path: Path) ->
             what = f"closed {n_lines - 1} lines on, though each line looks like a row"
             raise DataError(f"{fault(first, what)} If not, set quotes = true.")
     return Quoting(data, True, True)
+
+
+def _single_quoted(data: bytes, dialect: Dialect, pattern: re.Pattern[bytes]) -> str | None:
+    """Return such a cell, if they are common or if only they make the first rows even."""
+    head = data[:_HEAD_BYTES].decode(errors="ignore").encode()
+    if b"'" not in head or dialect.separator == NO_SEPARATOR:
+        return None
+    cells = (match[0].strip(b' "').decode() for match in pattern.finditer(head))
+    found = [cell for cell in cells if re.fullmatch(r"'.*\w.*'", cell) and unguarded(cell) == cell]
+    rows, unquoted = (dialect.sample(h)[:-1] for h in (head, pattern.sub(_in_double_quotes, head)))
+    before, after = (len({len(row.cells) for row in some}) for some in (rows, unquoted))
+    are_common = len(found) > max(2, len(rows) / 10)
+    return found[0] if found and (after < before or (after == before and are_common)) else None
 
 
 def _in_double_quotes(match: re.Match[bytes]) -> bytes:
