@@ -7,9 +7,10 @@ from scipy.optimize import minimize
 import torchbudget as tb
 from tests.pool.pools import blobs
 from torchbudget.core import calibration
-from torchbudget.pool import picking
+from torchbudget.pool import variance
 from torchbudget.pool.auto import graph
-from torchbudget.pool.auto.features import Features, describe_pool
+from torchbudget.pool.auto.describing import describe_pool
+from torchbudget.pool.auto.features import Features
 from torchbudget.pool.auto.least_squares import Fit, Rows
 from torchbudget.pool.auto.sparse import Sparse
 
@@ -61,7 +62,9 @@ def test_a_fit_is_the_model_that_rls_reaches_row_by_row(normal):
 
 def test_each_pick_lowers_the_weighted_variance_most(normal):
     x, importance, reg = normal(12, 5), normal(12).abs(), torch.tensor([0.3], dtype=torch.float64)
-    chosen = picking._greedy((x @ x.T)[None], importance[None], 0 * importance[None], reg, 6)
+    chosen = variance.most_informative(
+        (x @ x.T)[None], importance[None], 0 * importance[None], reg, 6
+    )
 
     def variance_after(rows):
         precision = torch.eye(5) + x[rows].T @ x[rows] / reg

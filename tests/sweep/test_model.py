@@ -1,5 +1,6 @@
 """A sweep's run as a model for raw rows."""
 
+import io
 import json
 import shutil
 import sys
@@ -15,11 +16,11 @@ from sklearn.datasets import dump_svmlight_file
 
 import torchbudget as tb
 from torchbudget.core.errors import UsageError
+from torchbudget.core.files import Bundle, read_bundle
 from torchbudget.data import DataError, load
 from torchbudget.data.split import split_rows
 from torchbudget.model import load_model
 from torchbudget.sweep import SweepError, load_run
-from torchbudget.sweep.storage.files import Bundle, read_bundle
 
 HERE = Path(__file__).parent
 N = 150
@@ -83,7 +84,7 @@ def quietly(model, rows):
 def test_a_saved_model_gives_the_tables_score(swept, classes, learner, options):
     frame = patients(classes)
     row = swept(frame, [learner], **options).iloc[-1]
-    load_model("out", seed=4).save("model.safetensors")
+    load_model("out", seed=4).save("model.safetensors", with_rows="kernel" in learner)
     shutil.rmtree("out")
     Path("patients.csv").unlink()
     model, test = load_model("model.safetensors"), held_out(frame, 4)
@@ -110,11 +111,10 @@ def test_the_best_setting_is_taken_and_named(swept, caplog):
 
 
 @pytest.mark.long
-def test_a_learner_of_fewer_classes_does_not_win_and_tasks_need_a_keyword(swept):
+def test_every_class_is_kept_and_tasks_need_a_keyword(swept):
     frame = patients(("a", "b", "c"))
-    swept(frame)
+    swept(frame, [{"name": "adaptive-moments", "k": 4}])
     assert load_model("out").classes.tolist() == ["a", "b", "c"]
-    assert load_model("out", learner="ridge").classes.tolist() == ["a, b", "c"]
     swept(frame, data={"positive": [["a"], ["b"]]}, out="two")
     with pytest.raises(SweepError, match=r"several tasks.*positive"):
         load_model("two")
@@ -197,7 +197,7 @@ def test_other_files(sweep, kind):
         data["sparse"] = kind == "sparse"
     sweep({"curve": 1, "data": data | {"path": path}, "learners": [{"name": "ss"}]})
     load_model("out").save("model")
-    margins = load_run("out", 0)(load(**data, path=path, for_samplers=True).x)[:, 0]
+    margins = load_run("out", 0)(load(**data, path=path, for_samplers=True, shuffle=False).x)[:, 0]
     for rows in (path, new, x, torch.from_numpy(x)):
         assert quietly(load_model("model"), rows).tolist() == (3 * (margins > 0)).tolist()
 
@@ -254,7 +254,7 @@ def test_a_users_module_is_never_imported(swept, command, monkeypatch):
     Path("model_rules.py").write_text(MINE)
     frame, band = patients(), {"name": "model_rules:Band", "kernel": ["linear", "rbf"]}
     results = swept(frame, [band, {"name": "ridge"}], keep_weights=True)
-    load_model("out", kernel="rbf").save("rbf.safetensors")
+    load_model("out", kernel="rbf").save("rbf.safetensors", with_rows=True)
     monkeypatch.delitem(sys.modules, "model_rules")
     test = held_out(frame, 3)
     for kind, model in (
@@ -309,11 +309,14 @@ def test_three_commands(command):
     assert command("sweep", "my ward\x1b.toml", "--out", "out")[0] == 0
     assert command("predict", "out", name, "--out", "a.csv", "--save", "m")[0] == 0
     written = pd.read_csv("a.csv")
-    assert list(written) == ["row", *frame, "prediction"]
+    chances = ["probability", "probability_=no", "probability_yes"]
+    assert list(written) == ["row", *frame, "prediction", *chances]
+    assert written["probability"].equals(written[chances[1:]].max(axis=1))
     assert set(written["prediction"]) == {"'=no", "yes"}
     assert (written["prediction"] == written["sick"]).mean() > 0.75
     code, out, err = command("predict", "m", "a.csv")
-    assert out.splitlines()[5].endswith(",".join([written["prediction"][4]] * 2))
+    again = pd.read_csv(io.StringIO(out))
+    assert again["prediction"].equals(again["prediction (given)"])
     assert "unseen" not in err
     assert command("predict", "m", "a.csv", "--out", "./a.csv")[0] == 2
 

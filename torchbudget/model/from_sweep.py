@@ -8,22 +8,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from torchbudget.core.description import coefficients
+from torchbudget.core.calibration import Confidence
 from torchbudget.data.file import File
 from torchbudget.data.preparing.preparation import Preparation
 from torchbudget.data.reading.options import printable
 from torchbudget.data.source import DataError, Dataset, Source
-from torchbudget.model.margins import Linear, Radial
-from torchbudget.model.model import Model, Origin
-from torchbudget.model.pooled import Pooled
-from torchbudget.pool import PoolSampler
+from torchbudget.model import from_pool
+from torchbudget.model.margins import Linear, Margins, Radial
+from torchbudget.model.model import MarginModel, Model, Origin
+from torchbudget.sweep.drivers.streams import inner
 from torchbudget.sweep.errors import SweepError
+from torchbudget.sweep.replay import StoredSweep, matching
+from torchbudget.sweep.results.best import best_run
 from torchbudget.sweep.results.frames import varying
-from torchbudget.sweep.results.ranking import best_run
-from torchbudget.sweep.results.replay import StoredSweep, matching
 from torchbudget.sweep.results.tables import SweepTables, summarise
 from torchbudget.sweep.results.wording import describe
-from torchbudget.sweep.running.batch import inner
 from torchbudget.sweep.spec.parsing import SpecLike
 
 log = logging.getLogger("torchbudget")
@@ -36,12 +35,8 @@ def model_of_sweep(
     summary = summarise(sweep.manifest, sweep.tables, sweep.tables.results(), None)
     position, reason = _choose(sweep, summary, run, columns)
     row, number = summary.results.iloc[position], int(sweep.tables.runs[position])
-    if row["status"] == "diverged":
-        warnings.warn("This run diverged, so its predictions mean little.", stacklevel=3)
-    source, family = sweep.source(number), sweep.tables.grid.learners[row["learner"]].family
-    for_samplers = family == "labels" and _has_classes(source)
-    preparation, class_names = _preparation(source, int(row["seed"]), for_samplers)
-    margins = _margins(sweep, number)
+    if row["status"] != "ok":
+        warnings.warn(f"This run {row['status']}, so its predictions mean little.", stacklevel=3)
 
     results, keys = summary.results, [*summary.learner_columns, *summary.data_columns]
     shown = [*varying(results[results["learner"] == row["learner"]], keys), "seed", "fold"]
@@ -50,16 +45,32 @@ def model_of_sweep(
         log.warning("The model is %s.", description)
     named = row[["learner", *keys, "seed", "fold"]].dropna().items()
     values = {str(key): v.item() if isinstance(v, np.generic) else v for key, v in named}
-    return Model(preparation, margins, class_names, Origin(values, description))
+
+    source, family = sweep.source(number), sweep.tables.grid.learners[row["learner"]].family
+    for_samplers = family == "labels" and _has_classes(source)
+    about = *_preparation(source, int(row["seed"]), for_samplers), Origin(values, description)
+    model = MarginModel(*about, *_learnt(sweep, number, has_classes=bool(about[1])))
+    model.data_files = tuple(filter(None, (getattr(source, key) for key in source.path_keys)))
+    return model
 
 
-def _margins(sweep: StoredSweep, number: int) -> Linear | Radial | Pooled:
-    if (kept := sweep.kept(number)) is not None:
-        return Linear.of(*kept.exact())
-    learner = inner(sweep.replayed(number, "cpu"))
-    if isinstance(learner, PoolSampler):
-        return Pooled.of(learner)
-    return Linear.of(*linear) if (linear := coefficients(learner)) else Radial.of(learner)
+def _learnt(
+    sweep: StoredSweep, number: int, has_classes: bool
+) -> tuple[Margins, Confidence | None]:
+    kept = sweep.kept(number)
+    if kept is not None and not has_classes:
+        return Linear.of(*kept.exact()), None
+    try:
+        driver = sweep.replay(number, "cpu")
+    except SweepError:  # kept weights need no user's code, but their probabilities do
+        if kept is None:
+            raise
+        return Linear.of(*kept.exact()), None
+    if (predictor := driver.predictor(np.array([0]))) is None:
+        return from_pool.learnt(driver.module)
+    module, linear = predictor.module, predictor.linear if kept is None else kept.exact()
+    margins = Linear.of(*linear) if linear else Radial.of(inner(module))
+    return margins, module.confidence() if has_classes else None
 
 
 def _choose(
@@ -77,11 +88,16 @@ def _choose(
     if varying(rows, keys):
         rows, aside = _with_one_task(sweep, rows)
         best = best_run(summary._replace(results=rows.reset_index(drop=True)))
-        rows = matching(rows, dict(best.row[keys]))
-        reason = f", the setting with the best mean {best.ranked_by}, {best.score:.4g}{aside}"
-        if not best.ranked_by.startswith("validation"):
-            reason += "; the sweep has no validation rows, so that score flatters it"
-    return int(matching(rows, which_run)["seed"].idxmin()), reason
+        rows, reason = matching(rows, dict(best.row[keys])), f", {best.reason}{aside}"
+    rows = matching(rows, which_run)
+    if (is_ok := rows["status"] == "ok").any():
+        rows = rows[is_ok]
+    elif "seed" not in which_run and (rows["status"] == "stalled").all():
+        raise SweepError(
+            "every such run stalled before it had seen every class, so none is the model. "
+            "Give it more labels, or name a run by its seed."
+        )
+    return int(rows["seed"].idxmin()), reason
 
 
 def _with_one_task(sweep: StoredSweep, rows: pd.DataFrame) -> tuple[pd.DataFrame, str]:
@@ -101,10 +117,9 @@ def _with_one_task(sweep: StoredSweep, rows: pd.DataFrame) -> tuple[pd.DataFrame
 def _has_classes(source: Source) -> bool:
     """A pool also takes a real target, and then gets the rows that attribute learners get."""
     try:
-        source.load(0, for_samplers=True)
+        return source.load(0, for_samplers=True).task != "regression"
     except DataError:
         return False
-    return True
 
 
 def _preparation(

@@ -1,18 +1,32 @@
-"""What a run has learnt, as plain arrays that need neither its class nor its state."""
+"""What a stream's run has learnt, as plain arrays that need neither its class nor its state."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy import sparse
 from torch import Tensor
 
 _CELLS_AT_A_TIME = 2**22
 _WIDEST_DENSE = 2048
 
 
+class Margins:
+    """A map from prepared rows to [rows, heads]. Its fields are the arrays of a saved model."""
+
+    kind: ClassVar[str]  # its name in a file
+    holds_rows: ClassVar[bool] = False
+
+    def __call__(self, x: Any) -> np.ndarray:
+        raise NotImplementedError
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return dict(vars(self))
+
+
 @dataclass(frozen=True)
-class Linear:
+class Linear(Margins):
+    kind = "linear"
+
     weight: np.ndarray  # [heads, features]
     bias: np.ndarray  # [heads]
 
@@ -21,13 +35,14 @@ class Linear:
         return cls(_array(weight.flatten(0, -2)), _array(bias.flatten()))
 
     def __call__(self, x: Any) -> np.ndarray:
-        """Return [rows, heads]."""
         return x @ self.weight.T + self.bias
 
 
 @dataclass(frozen=True)
-class Radial:
+class Radial(Margins):
     """A sum of RBF kernels around stored rows, which are measured from ``origin``."""
+
+    kind, holds_rows = "rbf", True
 
     columns: np.ndarray  # [stored, width]; a row is padded with zero values
     values: np.ndarray  # [stored, width]
@@ -52,6 +67,8 @@ class Radial:
         )
 
     def __call__(self, x: Any) -> np.ndarray:
+        from scipy import sparse
+
         (n_stored, width), n_features = self.values.shape, len(self.origin)
         stored = sparse.csr_array(
             (self.values.ravel(), self.columns.ravel(), np.arange(n_stored + 1) * width),

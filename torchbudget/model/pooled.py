@@ -1,49 +1,78 @@
-"""What a pool's run has learnt, as plain arrays: its map of features, and the weights on them."""
+"""What a pool's run has learnt, as plain arrays. ``_KEYS`` states their names in a file."""
 
 from typing import Any, Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from torchbudget.model.margins import Margins
 from torchbudget.pool import checks
-from torchbudget.pool.auto.features import Curved, FeatureMap, Sphere
-from torchbudget.pool.auto.least_squares import Weights
-from torchbudget.pool.auto.scaling import Columns, Terms
-from torchbudget.pool.sampler import PoolSampler
+from torchbudget.pool.auto.compact import Compact
+from torchbudget.pool.auto.features import Curved, FeatureMap, Sphere, Weights
+from torchbudget.pool.auto.scaling import Columns, TermWeights, Vectors
+
+_KEYS: dict[Any, str] = {
+    Columns: "least is_rooted median knee mean scale",
+    Vectors: "columns mean scale",
+    TermWeights: "used weight are_counts",
+    Sphere: "centre axes height",
+    Curved: "landmarks gamma whiten nodes functions fitted",
+    Weights: "dense terms",
+}
+_GROUPED_PARTS = ("columns", "terms", "straight", "sphere")
+_GROUPED_ARRAYS = ("centres", "gamma", "column_weights", "term_weights", "centre_weights", "bias")
+_CPU = torch.device("cpu")
 
 
-class Pooled:
-    """Its attributes are the arrays, each named ``part.field``."""
-
+class _Arrays(Margins):
     def __init__(self, **arrays: np.ndarray) -> None:
         vars(self).update(arrays)
 
+    def _tensor(self, name: str) -> Tensor:
+        return torch.from_numpy(np.require(vars(self)[name], requirements="W"))
+
+    def _part(self, name: str, *kinds: Any) -> Any:
+        """Return the first of these kinds whose arrays it has under this name, or None."""
+        for kind in kinds:
+            keys = [f"{name}.{key}" for key in _KEYS[kind].split()]
+            if all(key in vars(self) for key in keys):
+                return kind(*map(self._tensor, keys))
+        return None
+
+
+class Grouped(_Arrays):
+    """Weights, and the centres of groups of rows."""
+
+    kind = "groups"
+
     @classmethod
-    def of(cls, pool: PoolSampler) -> Self:
-        parts: dict[str, Any] = pool._pool.mapping._asdict() | {
-            "weights": pool._predictor().weights
-        }
-        arrays = {"linear": parts.pop("linear").numpy()}
-        for name, part in parts.items():
-            for field, value in part._asdict().items() if part else ():
-                arrays[f"{name}.{field}"] = np.asarray(value)
-        return cls(**arrays)
+    def of(cls, compact: Compact) -> Self:
+        arrays = dict(zip(_GROUPED_ARRAYS, compact[len(_GROUPED_PARTS) :], strict=True))
+        for name, part in zip(_GROUPED_PARTS, compact, strict=False):
+            keys = _KEYS[type(part)].split() if part else ()
+            arrays |= {f"{name}.{key}": item for key, item in zip(keys, part or (), strict=True)}
+        return cls(**{name: np.asarray(array) for name, array in arrays.items()})
 
     def __call__(self, x: Any) -> np.ndarray:
-        """Return [rows, classes], or one column for a real target."""
-        tensors = {name: torch.tensor(array, device="cpu") for name, array in vars(self).items()}
+        parts = (self._part(name, Columns, Vectors, TermWeights, Sphere) for name in _GROUPED_PARTS)
+        compact = Compact(*parts, *map(self._tensor, _GROUPED_ARRAYS))
+        return compact(checks.finite_rows(checks.table(x), _CPU)).numpy()
 
-        def part(name: str, kind: Any) -> Any:
-            fields = [f"{name}.{field}" for field in kind._fields]
-            return kind(*map(tensors.get, fields)) if fields[0] in tensors else None
 
+class WholePool(_Arrays):
+    """The form of format 1: the pool's own map of features, which holds every row."""
+
+    kind, holds_rows = "pool", True
+
+    def __call__(self, x: Any) -> np.ndarray:
         mapping = FeatureMap(
-            part("scaling", Columns) or part("scaling", Terms),
-            part("straight", Columns),
-            tensors["linear"],
-            part("sphere", Sphere),
-            part("curved", Curved),
+            self._part("scaling", Columns),
+            self._part("scaling", TermWeights),
+            self._part("straight", Columns),
+            self._tensor("linear"),
+            self._part("sphere", Sphere),
+            self._part("curved", Curved),
         )
-        rows = checks.finite_rows(checks.table(x), torch.device("cpu"))
-        margins = map(part("weights", Weights).margins, mapping.in_parts(rows))
-        return torch.cat(list(margins))[:, 0].numpy()
+        parts = mapping.in_parts(checks.finite_rows(checks.table(x), _CPU))
+        return torch.cat(list(map(self._part("weights", Weights).margins, parts)))[:, 0].numpy()

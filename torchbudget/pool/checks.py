@@ -12,8 +12,7 @@ from torchbudget.core import inputs
 from torchbudget.core.classes import MAX_CLASSES, Coding, distinct, plain
 from torchbudget.core.errors import UsageError
 from torchbudget.core.settings import SettingError
-from torchbudget.pool.auto.features import count_rows
-from torchbudget.pool.auto.sparse import Sparse
+from torchbudget.pool.auto.sparse import Sparse, count_rows
 
 MAX_ROWS = 10_000_000
 _LARGEST = 1e150  # its square is finite

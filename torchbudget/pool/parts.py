@@ -11,7 +11,7 @@ from torchbudget.core.errors import UsageError
 from torchbudget.core.learner import LearnerOptions
 from torchbudget.core.settings import POSITIVE, Domain, PerRun, SettingError
 from torchbudget.pool import checks
-from torchbudget.pool.auto.features import describe_pool
+from torchbudget.pool.auto.describing import describe_pool
 from torchbudget.pool.auto.sparse import Sparse
 from torchbudget.pool.models import LeastSquares, Logistic, Network, PoolModel, model_class
 from torchbudget.pool.models.base import ABOVE_ZERO, moved
@@ -86,7 +86,7 @@ def bound_model(
     cache: bool,
 ) -> PoolModel:
     if model == "auto":
-        described = describe_pool(rows, not n_classes, device)
+        described = describe_pool(rows, not n_classes, device, named, cache)
         return LeastSquares(rows, n_classes, described)
     # A copy, lest the caller's later changes make the runs differ from their saved states.
     rows = rows.to(device, copy=True) if isinstance(rows, Tensor) else moved(rows, device)

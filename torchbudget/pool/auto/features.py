@@ -2,6 +2,8 @@
 
 A row gets three parts, each of mean squared length about 1: its scaled columns, Nyström features
 of an RBF kernel, and the smooth functions of the neighbour graph. The labels choose their mix.
+Where sparse rows hold an embedding beside their terms, the terms are the first part, and the other
+two come from the embedding.
 """
 
 from collections.abc import Iterator
@@ -14,8 +16,8 @@ from torch.nn.functional import normalize
 
 from torchbudget.core import memory
 from torchbudget.pool.auto import graph
-from torchbudget.pool.auto.scaling import Columns, Terms
-from torchbudget.pool.auto.sparse import Sparse
+from torchbudget.pool.auto.scaling import Columns, TermWeights, Vectors
+from torchbudget.pool.auto.sparse import Sparse, count_rows, dense_rows
 
 LINEAR, RBF, GRAPH, CONSTANT = range(4)
 
@@ -28,13 +30,38 @@ _LINEAR_WIDTH = (128, 1024)  # the least and the most components of the linear p
 _LINEAR_SHARE = 0.95  # of the variance, between those
 _WIDEST_EXACT = 2048  # columns whose covariance is decomposed whole
 _CHUNK_CELLS = 2**19
+_WIDENED_CELLS = 2**18  # of the features, taken to float64 at a time
 _PART_ROWS = 4096
+_HALF = 0.5**0.5  # beside terms, an embedding's linear and RBF features share one part
 
 
 class Features(NamedTuple):
     dense: Tensor  # [rows, width], float32
     part: Tensor  # [width]: LINEAR, RBF, GRAPH or CONSTANT, in that order
     terms: Sparse | None  # the linear part of sparse rows
+    guess: "Guess | None" = None
+
+
+class Weights(NamedTuple):
+    dense: Tensor  # [runs, width, heads]
+    terms: Tensor  # [runs, terms, heads]
+
+    def margins(self, features: Features) -> Tensor:
+        """Return [rows, runs, heads]."""
+        n_runs, width, n_heads = self.dense.shape
+        dense = self.dense.mT.flatten(0, 1).contiguous()
+        chunks = features.dense.split(max(1, _WIDENED_CELLS // width))
+        margins = torch.cat([dense @ chunk.double().T for chunk in chunks], 1).T
+        if features.terms:
+            margins += features.terms.times(self.terms.transpose(0, 1).flatten(1))
+        return margins.unflatten(1, (n_runs, n_heads))
+
+
+class Guess(NamedTuple):
+    """What the classes' descriptions say before any label."""
+
+    weights: Weights  # of one run
+    margins: Tensor  # [rows, classes], on the pool
 
 
 class Sphere(NamedTuple):
@@ -50,7 +77,7 @@ class Sphere(NamedTuple):
         return cls(scores.mean(0), axes, height)
 
     def __call__(self, rows: Tensor | Sparse) -> Tensor:
-        scores = _times(rows, self.axes) - self.centre
+        scores = times(rows, self.axes) - self.centre
         return normalize(torch.cat([scores, self.height.expand(len(scores), 1)], 1), eps=1e-200)
 
 
@@ -69,10 +96,10 @@ class Curved(NamedTuple):
     @classmethod
     def fit(cls, points: Tensor) -> tuple[Self, graph.Neighbours]:
         """Also return the neighbours of each point."""
-        nodes, node_of = _distinct(points)
+        nodes, node_of = distinct(points)
         landmarks = nodes[:N_LANDMARKS]
         gamma = GAMMA / points.var(0, correction=0).sum().clamp_min(1e-6)
-        values, vectors = torch.linalg.eigh(_rbf(landmarks, landmarks, gamma))
+        values, vectors = torch.linalg.eigh(rbf_kernel(landmarks, landmarks, gamma))
         kept = values > 1e-3
         whiten = vectors[:, kept] * values[kept].rsqrt()
         own = graph.nearest(nodes, nodes)
@@ -80,7 +107,7 @@ class Curved(NamedTuple):
         moments = whiten.new_zeros(len(landmarks), len(landmarks))
         sums = whiten.new_zeros(len(landmarks), functions.shape[1])
         for some, targets in zip(nodes.split(2048), functions.split(2048), strict=True):
-            kernel = _rbf(some, landmarks, gamma)
+            kernel = rbf_kernel(some, landmarks, gamma)
             moments.addmm_(kernel.T, kernel)
             sums.addmm_(kernel.T, targets)
         moments = whiten.T @ moments @ whiten
@@ -90,13 +117,16 @@ class Curved(NamedTuple):
         return cls(landmarks, gamma, whiten, nodes, functions, fitted), near
 
     def __call__(self, points: Tensor, near: graph.Neighbours | None) -> tuple[Tensor, Tensor]:
-        rbf = _rbf(points, self.landmarks, self.gamma) @ self.whiten
+        rbf = rbf_kernel(points, self.landmarks, self.gamma) @ self.whiten
         near = near or graph.nearest(points, self.nodes)
         return normalize(rbf), normalize(near.mean(self.functions) + rbf @ self.fitted)
 
 
 class FeatureMap(NamedTuple):
-    scaling: Columns | Terms
+    """Rows have dense columns, terms, or both."""
+
+    columns: Columns | Vectors | None
+    terms: TermWeights | None
     straight: Columns | None  # for a real target, the linear part keeps the columns unbent
     linear: Tensor  # [columns, width]
     sphere: Sphere
@@ -109,25 +139,32 @@ class FeatureMap(NamedTuple):
         n_rows = count_rows(x)
         memory.require(4 * n_rows * sum(widths), device, f"the features of {n_rows:,} rows")
         dense = torch.ones(n_rows, sum(widths), dtype=torch.float32, device=device)
-        terms = self.scaling(Sparse.of(x, device)) if isinstance(self.scaling, Terms) else None
-        chunk = _CHUNK_CELLS // max(N_LANDMARKS, 0 if terms else len(self.linear))
+        x = Sparse.of(x, device) if self.terms else x
+        terms = self.terms and self.terms(Sparse.of(x, device))
+        chunk = _CHUNK_CELLS // max(N_LANDMARKS, len(self.linear) if self.columns else 0)
         for rows in torch.arange(n_rows, device=device).split(max(chunk, 16)):
             if not len(rows):
                 break
-            scaled, linear = (
-                (terms.take(rows), dense.new_empty(len(rows), 0))
-                if terms
-                else self._scaled_and_linear(dense_rows(x, rows))
-            )
+            scaled, linear = self._scaled_and_linear(x, terms, rows)
             near = known and graph.Neighbours(*(part[rows] for part in known))
-            parts = (linear, *self.curved(self.sphere(scaled), near))
+            parts = (linear, self.curved_parts(self.sphere(scaled), near))
             dense[rows, :-1] = torch.cat([part.float() for part in parts], 1)
+        if self.columns and self.terms:
+            widths[LINEAR : RBF + 1] = 0, widths[LINEAR] + widths[RBF]
         return Features(dense, torch.repeat_interleave(torch.tensor(widths, device=device)), terms)
 
-    def _scaled_and_linear(self, raw: Tensor) -> tuple[Tensor, Tensor]:
-        assert isinstance(self.scaling, Columns)
-        scaled = self.scaling(raw)
-        return scaled, (self.straight(raw) if self.straight else scaled) @ self.linear
+    def curved_parts(self, points: Tensor, near: graph.Neighbours | None = None) -> Tensor:
+        rbf, smooth = self.curved(points, near)
+        return torch.cat([rbf * _HALF if self.columns and self.terms else rbf, smooth], 1)
+
+    def _scaled_and_linear(
+        self, x: Tensor | Sparse, terms: Sparse | None, rows: Tensor
+    ) -> tuple[Tensor | Sparse, Tensor]:
+        if self.columns is None:
+            assert terms is not None
+            return terms.take(rows), self.linear.new_empty(len(rows), 0)
+        scaled = self.columns.of(x, rows)
+        return scaled, (self.straight.of(x, rows) if self.straight else scaled) @ self.linear
 
     def in_parts(self, x: Tensor | Sparse) -> Iterator[Features]:
         for rows in torch.arange(count_rows(x), device=self.linear.device).split(_PART_ROWS):
@@ -156,42 +193,38 @@ def _moved(part: Any, device: torch.device) -> Any:
     return part.to(device) if isinstance(part, Tensor) else part
 
 
-def describe_pool(x: Tensor | Sparse, real_target: bool, device: torch.device) -> Pool:
+def fit_pool(x: Tensor | Sparse, real_target: bool, device: torch.device) -> Pool:
     """Fit the map, and apply it to the pool."""
     n_rows = count_rows(x)
     shuffled = graph.fixed_noise(n_rows, 1, device)[:, 0].argsort(stable=True)
     sample = shuffled[:MAX_NODES]
-    scaling: Columns | Terms
+    columns: Columns | Vectors | None = None
     scaled: Tensor | Sparse
-    straight = None
-    if isinstance(x, Sparse) and x.width > _WIDEST_EXACT and x.values.any():
-        scaling = Terms.fit(x)
-        scaled = scaling(x.take(sample))
+    terms, straight = None, None
+    if isinstance(x, Sparse) and (columns := Vectors.among(x, sample)):
+        terms = TermWeights.fit(x.without(columns.columns))
+        scaled = torch.cat([columns.of(x, part) for part in sample.split(1024)])
+        axes, linear = _dense_axes(scaled)
+        linear *= _HALF
+    elif isinstance(x, Sparse) and x.width > _WIDEST_EXACT and x.values.any():
+        terms = TermWeights.fit(x)
+        scaled = terms(x.take(sample))
         axes = _leading_axes(scaled, _N_TERM_COMPONENTS)
         linear = axes[:, :0]
     else:
         raw = dense_rows(x, sample)
-        scaling = Columns.fit(raw)
-        scaled = _scaled(scaling, raw)
+        columns = Columns.fit(raw)
+        scaled = _scaled(columns, raw)
         axes, linear = _dense_axes(scaled)
         if real_target:
             straight = Columns.fit(raw, bend=False)
             linear = _dense_axes(_scaled(straight, raw))[1]
-    sphere = Sphere.fit(_times(scaled, axes), axes)
+    sphere = Sphere.fit(times(scaled, axes), axes)
     curved, near = Curved.fit(sphere(scaled))
     del scaled
-    mapping = FeatureMap(scaling, straight, linear, sphere, curved)
+    mapping = FeatureMap(columns, terms, straight, linear, sphere, curved)
     known = graph.Neighbours(*(part[sample.argsort()] for part in near))
     return Pool(mapping, mapping(x, known if n_rows <= MAX_NODES else None))
-
-
-def count_rows(x: Tensor | Sparse) -> int:
-    return x.n_rows if isinstance(x, Sparse) else len(x)
-
-
-def dense_rows(x: Tensor | Sparse, rows: Tensor) -> Tensor:
-    """Return these rows on the device of their numbers."""
-    return x.take(rows).dense() if isinstance(x, Sparse) else x[rows.to(x.device)].to(rows.device)
 
 
 def _scaled(scaling: Columns, raw: Tensor) -> Tensor:
@@ -202,7 +235,7 @@ def _scaled(scaling: Columns, raw: Tensor) -> Tensor:
     return scaled
 
 
-def _times(rows: Tensor | Sparse, matrix: Tensor) -> Tensor:
+def times(rows: Tensor | Sparse, matrix: Tensor) -> Tensor:
     return rows.times(matrix) if isinstance(rows, Sparse) else rows @ matrix
 
 
@@ -225,13 +258,13 @@ def _leading_axes(rows: Tensor | Sparse, n_axes: int) -> Tensor:
     device = (rows.values if isinstance(rows, Sparse) else rows).device
     left = graph.fixed_noise(count_rows(rows), min(n_axes + 10, count_rows(rows)), device)
     for _ in range(3):
-        left = torch.linalg.qr(_times(rows, _times(across, left))).Q
-    right = _times(across, left)
+        left = torch.linalg.qr(times(rows, times(across, left))).Q
+    right = times(across, left)
     values, turn = (part.flip(-1)[..., :n_axes] for part in torch.linalg.eigh(right.T @ right))
     return right @ (turn * values.rsqrt().where(values > 1e-12 * values[0].abs(), 0))
 
 
-def _distinct(points: Tensor) -> tuple[Tensor, Tensor]:
+def distinct(points: Tensor) -> tuple[Tensor, Tensor]:
     """Return the points without repeats, in order, and each point's place among them."""
     key = points @ graph.fixed_noise(points.shape[1], 1, points.device)[:, 0]
     keys, group = (key * 1e11).round().unique(return_inverse=True)
@@ -241,5 +274,5 @@ def _distinct(points: Tensor) -> tuple[Tensor, Tensor]:
     return points[first], order.argsort()[group]
 
 
-def _rbf(points: Tensor, landmarks: Tensor, gamma: Tensor) -> Tensor:
+def rbf_kernel(points: Tensor, landmarks: Tensor, gamma: Tensor) -> Tensor:
     return (points @ landmarks.T).sub_(1).mul_(2 * gamma).exp_()

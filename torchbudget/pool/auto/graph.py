@@ -41,8 +41,9 @@ def nearest(points: Tensor, nodes: Tensor) -> Neighbours:
     k, single = min(N_NEIGHBOURS + 1, len(nodes)), nodes.float().T.contiguous()
     found, distances = [], []
     for part in points.split(_QUERIES):
-        near = (part.float() @ single).topk(k, sorted=False).indices
-        squared, order = (nodes[near] - part[:, None]).square_().sum(2).sort(1)
+        # Which of equally near nodes comes last is of no weight; the order of the others is fixed.
+        near = (part.float() @ single).topk(k, sorted=False).indices.sort(1).values
+        squared, order = (nodes[near] - part[:, None]).square_().sum(2).sort(dim=1, stable=True)
         found.append(near.gather(1, order))
         distances.append(squared)
     return Neighbours(torch.cat(found), torch.cat(distances))

@@ -4,30 +4,11 @@ It is the samplers' model, P = (reg·I + Σxxᵀ)⁻¹ and w = P·Σyx, solved a
 row by row: a label can then be corrected, and the order of the answers cannot matter.
 """
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
-from torchbudget.pool.auto.features import LINEAR, Features
+from torchbudget.pool.auto.features import LINEAR, Features, Weights
 from torchbudget.pool.auto.sparse import Sparse
-
-_CHUNK_CELLS = 2**18  # of the features, widened to float64 at a time
-
-
-class Weights(NamedTuple):
-    dense: Tensor  # [runs, width, heads]
-    terms: Tensor  # [runs, terms, heads]
-
-    def margins(self, features: Features) -> Tensor:
-        """Return [rows, runs, heads]."""
-        n_runs, width, n_heads = self.dense.shape
-        dense = self.dense.mT.flatten(0, 1).contiguous()
-        chunks = features.dense.split(max(1, _CHUNK_CELLS // width))
-        margins = torch.cat([dense @ chunk.double().T for chunk in chunks], 1).T
-        if features.terms:
-            margins += features.terms.times(self.terms.transpose(0, 1).flatten(1))
-        return margins.unflatten(1, (n_runs, n_heads))
 
 
 class Rows:
@@ -75,7 +56,7 @@ class Fit:
 
     def weights(self, targets: Tensor) -> Weights:
         """Return the weights for targets [runs, n, heads], on the features before their mix."""
-        rows, duals = self.rows, self._duals(targets)
+        rows, duals = self.rows, self.duals(targets)
         dense = rows.dense.mT @ duals * rows.scale[:, :, None]
         if not rows.terms:
             return Weights(dense, dense[:, :0])
@@ -84,7 +65,7 @@ class Fit:
 
     def left_out(self, targets: Tensor) -> Tensor:
         """Return each row's margins from a fit to all the others."""
-        return targets - self._duals(targets) / self._precision()[:, :, None]
+        return targets - self.duals(targets) / self._precision()[:, :, None]
 
     def covariance(self, others: Rows) -> Tensor:
         """Return reg·x'Px for each pair of these rows; its diagonal is their variance."""
@@ -97,7 +78,8 @@ class Fit:
     def _solved(self, right: Tensor) -> Tensor:
         return torch.linalg.solve_triangular(self.factor, right, upper=False)
 
-    def _duals(self, targets: Tensor) -> Tensor:
+    def duals(self, targets: Tensor) -> Tensor:
+        """Return (Gram + reg·I)⁻¹ targets."""
         targets = targets * self.rows.used[:, :, None]
         if self.is_dual:
             return torch.cholesky_solve(targets, self.factor)

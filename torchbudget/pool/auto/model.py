@@ -1,5 +1,6 @@
 """From a run's labels to its model: the mix of features, the fit, and probabilities."""
 
+import math
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,8 +9,8 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from torchbudget.core import calibration
-from torchbudget.pool.auto.features import Features
-from torchbudget.pool.auto.least_squares import Fit, Rows, Weights
+from torchbudget.pool.auto.features import Features, Weights
+from torchbudget.pool.auto.least_squares import Fit, Rows
 from torchbudget.pool.ledger import Labels
 
 # The shares of the linear, RBF and graph parts that compete.
@@ -22,6 +23,9 @@ _REAL_REGS = (0.0005, 0.005, 0.04, 0.2, 0.6, 1.5)
 _CONSTANT = 0.3  # the share of the intercept
 FIRST_SETTING = (0.25, 0.5, 0.25, _CONSTANT, 0.15)  # while the labels are all alike
 MOST_JUDGES = 400
+_FIRST_TRUST = 0.5  # worth about two labels that bear the guess out
+_RIVALS = 2
+_SLOPE_GROWTH = 0.45
 _GROWTH = 1.3  # of the labels, between one choice of the setting and the next
 
 
@@ -100,12 +104,30 @@ class Model:
 
     @cached_property
     def predictor(self) -> Predictor:
-        dense, terms = self.fit.weights(self.targets.values)
+        dense, terms = self.fit.weights(self._residuals)
+        if guess := self.features.guess:
+            dense = dense + self._trust * guess.weights.dense
+            terms = terms + self._trust * guess.weights.terms
         centre, scale = self.targets.centre, self.targets.scale[:, None]
         dense = dense * scale
         dense[:, -1] += centre + self._calibration.shift
         weights = Weights(dense, terms * scale)
-        return Predictor(weights, self._calibration.slope, self.labels.used.sum(1))
+        n_labels = self.labels.used.sum(1) + (guess.margins.shape[1] if guess else 0)
+        return Predictor(weights, self._calibration.slope, n_labels)
+
+    def on_pool(self) -> Tensor:
+        """Return probabilities [runs, rows, classes], or values [runs, rows, 1]."""
+        outputs = self.predictor(self.features)
+        return (self.predictor.probabilities(outputs) if self.n_classes else outputs).movedim(0, 1)
+
+    def left_out(self) -> Tensor:
+        """Return each labelled row's class or value [runs, n], from a fit to all the others."""
+        if self.n_classes:
+            return (self._left_out + self._calibration.shift[:, None]).argmax(2).double()
+        return self._left_out[:, :, 0] * self.targets.scale + self.targets.centre
+
+    def refitted(self, labels: Labels) -> "Model":
+        return Model(self.features, labels, self.setting, self.n_classes)
 
     def right_without_own_label(self) -> Tensor:
         margins = self._left_out + self._calibration.shift[:, None]
@@ -118,13 +140,37 @@ class Model:
 
     @cached_property
     def _left_out(self) -> Tensor:
-        return self.fit.left_out(self.targets.values)
+        return self.targets.values - self._residuals + self.fit.left_out(self._residuals)
+
+    @cached_property
+    def _residuals(self) -> Tensor:
+        """What is left to fit, once the guess has had its say."""
+        if not self.features.guess:
+            return self.targets.values
+        return self.targets.values - self._trust * self._guessed
+
+    @cached_property
+    def _guessed(self) -> Tensor:
+        assert self.features.guess
+        return self.features.guess.margins[self.labels.rows] * self.labels.used[:, :, None]
+
+    @cached_property
+    def _trust(self) -> Tensor:
+        """The guess's weight [runs, 1, 1], by generalised least squares. It starts at 1."""
+        duals = self.fit.duals(self._guessed)
+        agreement = (duals * self.targets.values).sum((1, 2)) + _FIRST_TRUST
+        size = (duals * self._guessed).sum((1, 2)) + _FIRST_TRUST
+        return (agreement / size).clamp_min(0)[:, None, None]
 
     @cached_property
     def _calibration(self) -> calibration.Logistic:
         if not self.n_classes:
             return calibration.Logistic(self.targets.scale[:, 0], self.targets.centre * 0)
-        return calibration.fit(self._left_out, self.labels.values.long(), self.labels.used)
+        fitted = calibration.fit(self._left_out, self.labels.values.long(), self.labels.used)
+        if self.n_classes <= _RIVALS + 1:
+            return fitted
+        margins = self._left_out + fitted.shift[:, None]
+        return fitted._replace(slope=_slope_among_rivals(margins, self.labels))
 
 
 def fit_rows(features: Features, rows: Tensor, setting: Tensor) -> Fit:
@@ -134,6 +180,24 @@ def fit_rows(features: Features, rows: Tensor, setting: Tensor) -> Fit:
 def class_counts(labels: Labels, n_classes: int) -> Tensor:
     counts = labels.rows.new_zeros(len(labels.rows), n_classes)
     return counts.scatter_add_(1, labels.values.long(), labels.used.long())
+
+
+def _slope_among_rivals(margins: Tensor, labels: Labels) -> Tensor:
+    """Return the slope's posterior mean, where all but the leading classes count as one.
+
+    With many classes a full fit is spent on ruling out the far ones, and is too sure of the first.
+    """
+    leading = margins.sort(dim=2, descending=True, stable=True)
+    is_label = leading.indices == labels.values[:, :, None]
+    is_label[:, :, _RIVALS:] = ~is_label[:, :, :_RIVALS].any(2, keepdim=True)
+    # The more classes there are, the smaller the margins that tell them apart.
+    usual = math.log(calibration.PRIOR_SLOPE * max(margins.shape[2] / 10, 1) ** _SLOPE_GROWTH)
+    tried = torch.linspace(-1.5, 1.5, 25).to(margins)
+    belief = (-((tried / calibration.SLOPE_SPREAD) ** 2) / 2).repeat(len(margins), 1)
+    for place, log_slope in enumerate(tried := tried + usual):
+        chances = (leading.values * log_slope.exp()).softmax(2)
+        belief[:, place] += ((chances * is_label).sum(2).clamp_min(1e-7).log() * labels.used).sum(1)
+    return (belief.softmax(1) * tried).sum(1).exp()
 
 
 class _Targets(NamedTuple):

@@ -5,12 +5,17 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from torchbudget.pool.auto.sparse import Sparse
+from torchbudget.pool.auto.sparse import Sparse, dense_rows
 
 _FLOOR_SHARE = 0.25  # of a column at its least value, which marks counts and intensities
 _FAR = 12.0  # typical deviations from the median; a normal column stays within about 7
 _LEAST_COMPONENTS = 16
 _LOUDEST_TERM = 4.0  # times the typical column of a sparse matrix
+_BLUR = 0.25  # of a bent column's typical deviation
+_ROWS_TO_TELL = 2000
+_FULL_SHARE = 0.8
+_LEAST_EMBEDDING = 64  # columns
+_LOUDEST_SHARE = 0.125  # of an embedding's variance, for one column of amounts beside it
 
 
 class Columns(NamedTuple):
@@ -38,6 +43,25 @@ class Columns(NamedTuple):
         x = x.double() - self.least
         x = _rooted(x, self.is_rooted).sub_(self.median)
         return _bent(x, self.knee).sub_(self.mean).div_(self.scale)
+
+    def of(self, x: Tensor | Sparse, rows: Tensor) -> Tensor:
+        return self(dense_rows(x, rows))
+
+    def blurred(self) -> Self:
+        """Return nearly the same map, with no figure that is the cell of one row.
+
+        A rooted column keeps its least value, which a quarter of the rows share.
+        """
+        is_bent = self.knee > 0
+        step = (self.knee.where(is_bent, 1) * _BLUR).log2().floor().exp2()
+        median = self.median + self.least * ~self.is_rooted
+        median = ((median / step).round() * step).where(is_bent, median + self.mean)
+        return self._replace(
+            least=median.where(~self.is_rooted, self.least),
+            median=median.where(self.is_rooted, 0),
+            knee=(self.knee / step).round() * step,
+            mean=self.mean.where(is_bent, 0),
+        )
 
     def _with_one_scale(self) -> Self:
         straight = (self.knee == 0) & ~self.is_rooted
@@ -83,7 +107,36 @@ def _are_components(x: Tensor) -> bool:
     return bool(falls and 1.5 * spread[-1] < spread[0] < 100 * spread[-1])
 
 
-class Terms(NamedTuple):
+class Vectors(NamedTuple):
+    """The columns of sparse rows that are nearly always full: an embedding, and any amounts.
+
+    They are centred, and keep their proportions.
+    """
+
+    columns: Tensor  # in rising order
+    mean: Tensor
+    scale: Tensor
+
+    @classmethod
+    def among(cls, x: Sparse, sample: Tensor) -> Self | None:
+        """Return None unless the rows have an embedding, and sparse columns beside it."""
+        some = x.take(sample[:_ROWS_TO_TELL])
+        used, counts = some.columns[some.values != 0].unique(return_counts=True)
+        columns = used[counts >= _FULL_SHARE * some.n_rows]
+        if len(columns) < _LEAST_EMBEDDING or not x.without(columns).values.any():
+            return None
+        full = some.within(columns).dense()
+        spread = full.std(0, correction=0)
+        loudest = spread.median() * (_LOUDEST_SHARE * len(columns)) ** 0.5
+        scale = (spread / loudest).nan_to_num(1).clamp_min(1) * spread.median().clamp_min(1e-100)
+        return cls(columns, full.mean(0), scale)
+
+    def of(self, x: Tensor | Sparse, rows: Tensor) -> Tensor:
+        assert isinstance(x, Sparse)
+        return x.take(rows).within(self.columns).dense().sub_(self.mean).div_(self.scale)
+
+
+class TermWeights(NamedTuple):
     """Sparse rows at unit length. Whole numbers are taken for counts, and become log TF-IDF."""
 
     used: Tensor  # the columns that the pool uses, in rising order
@@ -109,6 +162,10 @@ class Terms(NamedTuple):
         values = _damped(x.values, self.are_counts) * self.weight[x.columns]
         length = x.row_sums(values.square()).sqrt()
         return x._replace(values=values / length.where(length > 0, 1)[x.rows])
+
+    def of(self, x: Tensor | Sparse, rows: Tensor) -> Sparse:
+        assert isinstance(x, Sparse)
+        return self(x.take(rows))
 
 
 def _damped(values: Tensor, are_counts: bool) -> Tensor:

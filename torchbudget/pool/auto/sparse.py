@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 _DENSE_ROWS = 256  # rows spread out at a time, to multiply by
+_ENTRIES = 2**20  # looked up at a time
 
 
 class Sparse(NamedTuple):
@@ -48,10 +49,12 @@ class Sparse(NamedTuple):
 
     def within(self, kept: Tensor) -> "Sparse":
         """Return these columns, which are given in rising order."""
-        found = torch.isin(self.columns, kept)
-        starts = torch.cat([self.starts.new_zeros(1), found.cumsum(0)])[self.starts]
-        columns = torch.searchsorted(kept, self.columns[found])
-        return Sparse(starts, columns, self.values[found], len(kept))
+        found = self._entries(self._are_among(kept))
+        return found._replace(columns=torch.searchsorted(kept, found.columns), width=len(kept))
+
+    def without(self, dropped: Tensor) -> "Sparse":
+        """Return the rows with zeros in these columns, which are given in rising order."""
+        return self._entries(~self._are_among(dropped))
 
     def transposed(self) -> "Sparse":
         return Sparse.of_entries(self.columns, self.rows, self.values, self.width, self.n_rows)
@@ -83,9 +86,28 @@ class Sparse(NamedTuple):
     def row_sums(self, values: Tensor) -> Tensor:
         return self._replace(values=values).times(values.new_ones(self.width, 1))[:, 0]
 
+    def _are_among(self, columns: Tensor) -> Tensor:
+        padded = torch.cat([columns, columns.new_full((1,), -1)])
+        parts = self.columns.split(_ENTRIES)
+        return torch.cat([padded[torch.searchsorted(columns, part)] == part for part in parts])
+
+    def _entries(self, is_kept: Tensor) -> "Sparse":
+        kept = is_kept.nonzero()[:, 0]
+        starts = torch.searchsorted(kept, self.starts)
+        return Sparse(starts, self.columns[kept], self.values[kept], self.width)
+
     def _scipy(self) -> Any:
         """On the CPU, SciPy's products in float64 take a fifth of the time of torch's."""
         from scipy.sparse import csr_array
 
         parts = self.values.numpy(), self.columns.numpy(), self.starts.numpy()
         return csr_array(parts, (self.n_rows, self.width))
+
+
+def count_rows(x: Tensor | Sparse) -> int:
+    return x.n_rows if isinstance(x, Sparse) else len(x)
+
+
+def dense_rows(x: Tensor | Sparse, rows: Tensor) -> Tensor:
+    """Return these rows on the device of their numbers."""
+    return x.take(rows).dense() if isinstance(x, Sparse) else x[rows.to(x.device)].to(rows.device)

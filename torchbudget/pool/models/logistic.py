@@ -9,8 +9,7 @@ from torch.nn.functional import one_hot, pad
 
 from torchbudget.core import memory
 from torchbudget.core.settings import POSITIVE
-from torchbudget.pool.auto.features import count_rows, dense_rows
-from torchbudget.pool.auto.sparse import Sparse
+from torchbudget.pool.auto.sparse import Sparse, count_rows, dense_rows
 from torchbudget.pool.kept import Parts
 from torchbudget.pool.ledger import Labels
 from torchbudget.pool.models.base import PoolModel, Settings

@@ -11,8 +11,7 @@ from torchbudget.core import philox, saving
 from torchbudget.core.errors import UsageError
 from torchbudget.core.settings import NON_NEGATIVE, POSITIVE
 from torchbudget.pool import guests
-from torchbudget.pool.auto.features import count_rows, dense_rows
-from torchbudget.pool.auto.sparse import Sparse
+from torchbudget.pool.auto.sparse import Sparse, count_rows, dense_rows
 from torchbudget.pool.kept import TILE_BYTES, Parts, tile_bytes
 from torchbudget.pool.ledger import Labels
 from torchbudget.pool.models import training
