@@ -1,10 +1,11 @@
-"""`reproduce pool`, and the figures that docs/label-a-data-set.md gives, on fewer runs."""
+"""`reproduce pool`, and the figures that docs/pools.md gives, on fewer runs."""
 
 import pandas as pd
 import pytest
 
 from torchbudget.experiments import reproduce
 from torchbudget.experiments.pool import curves, quality, tasks
+from torchbudget.pool import PoolSampler
 
 FILES = {
     "MNIST": "MNIST/raw",
@@ -28,7 +29,7 @@ def means(points):
     return pd.DataFrame(points).groupby("labels")["score"].mean()
 
 
-def test_the_quick_form_draws_the_curves_and_writes_every_table(tmp_path):
+def test_the_quick_form_draws_the_curves_and_writes_every_table(tmp_path, monkeypatch):
     page = reproduce("pool", tmp_path, quick=True, device="cpu", progress=False)
     assert "quick form" in page.read_text("utf-8")
     assert (tmp_path / "pool.png").read_bytes().startswith(b"\x89PNG")
@@ -38,6 +39,10 @@ def test_the_quick_form_draws_the_curves_and_writes_every_table(tmp_path):
     assert float(first["PoolSampler"][1]) > float(first["scikit-learn, random"][1]) + 5
     assert float(first["DriftSampler"][3]) > float(first["SS"][3]) + 15
     assert all(words in text for words in ("log loss", "covered", "runs that stop"))
+
+    monkeypatch.delattr(PoolSampler, "learn")  # a second call has every measurement already
+    reproduce("pool", tmp_path, quick=True, device="cpu", progress=False)
+    assert (tmp_path / "tables.md").read_text("utf-8") == text
 
 
 def test_data_that_is_not_at_hand_is_named_and_left_out(monkeypatch):

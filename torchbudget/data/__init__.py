@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from torchbudget.data.builtin.banking77 import Banking77
+from torchbudget.data.builtin.cifar10 import Cifar10
 from torchbudget.data.builtin.digits import Digits
 from torchbudget.data.builtin.mnist import MNIST
 from torchbudget.data.builtin.rcv1 import RCV1
@@ -31,6 +33,8 @@ SOURCES: dict[str, type[Source]] = {
     "sparse-mean": SparseMean,
     "reuters21578": Reuters21578,
     "rcv1": RCV1,
+    "cifar10": Cifar10,
+    "banking77": Banking77,
     "file": File,
     "torchvision": Torchvision,
 }

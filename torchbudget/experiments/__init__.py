@@ -7,6 +7,7 @@ from typing import Any
 from torchbudget.core.files import write_whole
 from torchbudget.experiments import (
     acquisition,
+    active_learning,
     attribute_limits,
     low_noise,
     mnist_pairs,
@@ -29,6 +30,7 @@ _STUDIES: dict[str, Study] = {
     "low-noise": low_noise,
     "newswire": newswire,
     "ten-class": ten_class,
+    "active-learning": active_learning,
 }
 _MEASUREMENTS: dict[str, Measurement] = {"pool": pool, "acquisition": acquisition}
 NAMES = (*_STUDIES, *_MEASUREMENTS)

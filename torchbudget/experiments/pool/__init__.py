@@ -31,7 +31,7 @@ def measure(page: Page, quick: bool, device: str) -> None:
 
 
 def _add_curves(page: Page, task: Task, device: str) -> pd.DataFrame:
-    found = pd.DataFrame([*curves.ours(task, device), *curves.others(task)])
+    found = pd.concat(curves.every_method(page, task, device))
     means = over_seeds(found, ["method", "labels"], "score")
     table = means.pivot(index="method", columns="labels", values="mean").round(3)
     last = found[found["labels"] == task.budgets[-1]].groupby("method")["score"]

@@ -6,12 +6,14 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from torchbudget.data.split import permutation
 from torchbudget.experiments.pool.tasks import F1, Task
 from torchbudget.pool import PoolSampler
+from torchbudget.report.page import Page
 
 Pick = Callable[[Task, Any, np.ndarray, np.ndarray], np.ndarray]
 
@@ -27,10 +29,15 @@ class Point(NamedTuple):
     score: float
 
 
-def ours(task: Task, device: str) -> Iterator[Point]:
-    yield from pool_curve(task, "auto", device)
-    for strategy in ["margin", "random"] if task.n_classes else ["random"]:
-        yield from pool_curve(task.first(task.n_control_runs), strategy, device)
+def every_method(page: Page, task: Task, device: str) -> Iterator[pd.DataFrame]:
+    strategies = ["margin", "random"] if task.n_classes else ["random"]
+    few = task.first(task.n_control_runs)
+    yield task.kept(page, pool_curve, "auto", device)
+    yield from (few.kept(page, pool_curve, strategy, device) for strategy in strategies)
+    yield from (few.kept(page, linear_curve, picks) for picks in reversed(strategies))
+    if task.n_classes and find_spec("skactiveml") and not sparse.issparse(task.x):
+        budgets = tuple(n for n in task.budgets if n <= _BADGE_LABELS)
+        yield few.first(_BADGE_RUNS)._replace(budgets=budgets).kept(page, linear_curve, "Badge")
 
 
 def pool_curve(task: Task, strategy: str = "auto", device: str = "cpu") -> list[Point]:
@@ -38,19 +45,9 @@ def pool_curve(task: Task, strategy: str = "auto", device: str = "cpu") -> list[
     pool = PoolSampler(task.x, task.n_classes, strategy=strategy, seed=seeds, device=device)
     for n_labels in task.budgets:
         pool.learn(task.y, n_labels, task.batch)
-        scores = task.scores(pool(task.x_test))
+        scores = task.scores(pool.predict(task.x_test))
         points += [Point(_STRATEGIES[strategy], run, n_labels, scores[run]) for run in seeds]
     return points
-
-
-def others(task: Task) -> Iterator[Point]:
-    task = task.first(task.n_control_runs)
-    yield from linear_curve(task, "random")
-    if task.n_classes:
-        yield from linear_curve(task, "margin")
-        if find_spec("skactiveml") and not sparse.issparse(task.x):
-            budgets = tuple(n for n in task.budgets if n <= _BADGE_LABELS)
-            yield from linear_curve(task.first(_BADGE_RUNS)._replace(budgets=budgets), "Badge")
 
 
 def linear_curve(task: Task, picks: str) -> list[Point]:

@@ -27,19 +27,19 @@ def add_tables(page: Page, tasks: list[Task], quick: bool, device: str) -> None:
     # On Reuters, half of the runs are each topic once.
     halves = [task.first(len(task.y) // 2) for task in tasks]
     page.table(
-        pd.DataFrame(row for task in halves for row in probabilities(task, device)),
+        pd.concat(task.kept(page, probabilities, device) for task in halves),
         "Probabilities on the test rows: mean confidence less accuracy, in points, and log loss "
         "beside that of the test rows' own class shares.",
     )
     n_runs = 4 if quick else 200
     page.table(
-        pd.DataFrame(coverage(task, n_runs, device) for task in tasks if task.measure != F1),
+        pd.concat(t.kept(page, coverage, n_runs, device) for t in tasks if t.measure != F1),
         f"The 95% interval of accuracy() in {n_runs} runs with audit={_AUDIT}, on a pool of up to "
         f"{_MOST_AUDITED_ROWS:,} rows.",
     )
     most = 150 if quick else 1500
     page.table(
-        pd.DataFrame(stopping(task, most, device) for task in halves),
+        pd.concat(task.kept(page, stopping, most, device) for task in halves),
         f"Stopping once settled(), in batches of {_BATCH}, against going on to {most:,} labels.",
     )
 
@@ -64,7 +64,7 @@ def _stream(task: Task, run: int, device: str) -> list[tuple[int, Tensor]]:
     order = np.random.default_rng(run).permutation(len(y))
     sampler: Any = SS(x.shape[1], rate=_RATE, seed=run, device=device)
     sampler = sampler if n_classes == 2 else OneVsRest(sampler, n_classes)
-    sampler.learn(x[order], 2 * y[order] - 1 if n_classes == 2 else y[order])
+    sampler.learn(x[order], y[order])
     model = SelectiveSamplingClassifier(rate=_RATE, random_state=run, device=device).fit(task.x, y)
     return [
         (int(sampler.labels_queried), sampler.predict_proba(x_test)[:, 0]),
@@ -90,7 +90,7 @@ def _judged(task: Task, learner: str, n_labels: int, chances: Tensor) -> Row:
     }
 
 
-def coverage(task: Task, n_runs: int, device: str = "cpu") -> Row:
+def coverage(task: Task, n_runs: int, device: str = "cpu") -> Iterator[Row]:
     x, y = task.x[:_MOST_AUDITED_ROWS], task.y[0, :_MOST_AUDITED_ROWS]
     n_labels = min(task.budgets[-1], 200)
     pool = PoolSampler(x, task.n_classes, audit=_AUDIT, seed=range(n_runs), device=device)
@@ -98,8 +98,8 @@ def coverage(task: Task, n_runs: int, device: str = "cpu") -> Row:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "a class is rare")
         estimate, low, high = (100 * part.cpu().numpy() for part in pool.accuracy())
-    truth = 100 * (pool(x).argmax(2).cpu().numpy() == y[:, None]).mean(0)
-    return {
+    truth = 100 * (pool.predict(x).cpu().numpy() == y[:, None]).mean(0)
+    yield {
         "data": task.name,
         "labels": n_labels,
         "covered (%)": round(100 * ((low <= truth) & (truth <= high)).mean(), 1),
@@ -109,14 +109,14 @@ def coverage(task: Task, n_runs: int, device: str = "cpu") -> Row:
     }
 
 
-def stopping(task: Task, most: int, device: str = "cpu") -> Row:
+def stopping(task: Task, most: int, device: str = "cpu") -> Iterator[Row]:
     pool = PoolSampler(task.x, task.n_classes, seed=range(len(task.y)), device=device)
     pool.learn(task.y, most, _BATCH, until_settled=True)
     row = {
         "data": task.name,
         "runs that stop (%)": round(100 * float(pool.settled().double().mean())),
         "labels": round(float(pool.labels_queried.double().mean())),
-        "score then": round(task.scores(pool(task.x_test)).mean(), 1),
+        "score then": round(task.scores(pool.predict(task.x_test)).mean(), 1),
     }
     pool.learn(task.y, most, _BATCH)
-    return row | {"score at the end": round(task.scores(pool(task.x_test)).mean(), 1)}
+    yield row | {"score at the end": round(task.scores(pool.predict(task.x_test)).mean(), 1)}

@@ -1,10 +1,11 @@
 """The pools: images, rare news topics, and tables in their own units."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from torch import Tensor
 
@@ -12,6 +13,8 @@ from torchbudget import data
 from torchbudget.data.builtin.reuters import Reuters21578
 from torchbudget.data.disk import data_root
 from torchbudget.data.split import permutation
+from torchbudget.experiments import study
+from torchbudget.report.page import Page
 
 ACCURACY, F1, ERROR = "test accuracy (%)", "test F1 (%)", "test squared error"
 
@@ -55,10 +58,16 @@ class Task(NamedTuple):
             return np.square(predicted - truth).mean()
         return 100 * (predicted == truth).mean()
 
-    def scores(self, outputs: Tensor) -> np.ndarray:
-        """Return each run's score from a pool's outputs on the test rows."""
-        predicted = (outputs.argmax(2) if self.n_classes else outputs).cpu().numpy()
-        return np.array([self.score(own, run) for run, own in enumerate(predicted.T)])
+    def scores(self, predicted: Tensor) -> np.ndarray:
+        """Return each run's score from a pool's predictions on the test rows."""
+        return np.array([self.score(own, run) for run, own in enumerate(predicted.T.cpu().numpy())])
+
+    def kept(self, page: Page, measure: Callable[..., Iterable[Any]], *given: Any) -> pd.DataFrame:
+        """Return the rows of ``measure(self, *given)``, unless an earlier call has stored them."""
+        keys = {"task": self.name, "shape": self.y.shape, "budgets": self.budgets, "given": given}
+        return study.kept(
+            page, measure.__name__, lambda: pd.DataFrame(measure(self, *given)), **keys
+        )
 
     def first(self, n_runs: int | None) -> Self:
         return self._replace(y=self.y[:n_runs], y_test=self.y_test[:n_runs])
