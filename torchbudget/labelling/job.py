@@ -1,94 +1,101 @@
 """One call of `torchbudget pick`: read the files, learn, write the next rows, say what is known."""
 
-import copy
-import math
-from collections import Counter
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
-import torch
 
 from torchbudget.data.keys import checked
-from torchbudget.data.preparing.mending import open_table, table_features
-from torchbudget.data.reading.options import ReadingKeys, printable, quoted
-from torchbudget.data.reading.table import Table, is_position, position
-from torchbudget.data.reading.writing import write_csv
+from torchbudget.data.preparing.fitting import Fitted, fit_preparation
+from torchbudget.data.reading.formats import open_table
+from torchbudget.data.reading.options import ReadingKeys, is_position, plain, printable, quoted
+from torchbudget.data.reading.table import Table, position
 from torchbudget.data.source import DataError
-from torchbudget.labelling import answers, sheets
-from torchbudget.pool import quality
-from torchbudget.pool.auto.scaling import Columns
-from torchbudget.pool.sampler import PoolSampler
+from torchbudget.labelling import answers, label_studio, outputs, sheets
+from torchbudget.labelling.audit import Sample
+from torchbudget.labelling.keys import Key, audit_mark
+from torchbudget.labelling.learning import Learning
+from torchbudget.labelling.rows import KEY, ROW, Batch, Rows
+from torchbudget.labelling.statement import Statement
+from torchbudget.model.file import require_replaceable
 
-# Words of two or more letters, or one character of a script that puts no space between words.
-_TERM = r"[\u3040-\u9fff]|[^\W\d_\u3040-\u9fff]{2,}"
-_BESIDE_TEXT = 0.4  # the length of a row's other columns, where its terms have length 1
-_MANY_TEXTS = 500  # from which a term that occurs once is dropped
-_MOST_CLASSES_SHOWN = 40
+_NARROWEST = 0.001
 
 
 class Job(NamedTuple):
     table: Path
     target: str
-    texts: list[str]
-    label_files: list[Path]
     out: Path
-    predictions: Path | None
-    n: int
-    audit: float
-    regression: bool | None
-    seed: int
+    label_files: tuple[Path, ...] = ()
+    predictions: Path | None = None
+    save: Path | None = None
+    names: Path | None = None
+    texts: tuple[str, ...] = ()
+    encoder: str | None = None
+    n: int = 50
+    audit: float = 0.1
+    width: float | None = None
+    regression: bool | None = None
+    seed: int = 0
 
 
 def run(job: Job, given_keys: dict[str, Any]) -> list[str]:
     """Do the job, and return the lines to print."""
-    # A name that must be in the header finds it, also in a file of one column.
-    named = job.texts[0] if job.texts and not is_position(job.texts[0]) else job.target
-    table, keys = open_table(job.table, checked(ReadingKeys, {"target": named, **given_keys}))
-    column = _target_column(table, job.target)
+    _check(job)
+    names = answers.read_names(job.names) if job.names else []
+    table = open_table(job.table, checked(ReadingKeys, given_keys), [job.target, *job.texts])
+    column, marks = _target_column(table, job.target), table.keys.general_marks
     target = job.target if column is None else table.names[column]
-    sheets.require_replaceable(
-        job.out, job.predictions, [job.table, *job.label_files], table, target
-    )
-    own: list[sheets.Answer]
-    if column is None:
-        own, notes = [], [f"{table.path} has no column {quoted(target)}, so it gives no labels."]
-    else:
-        own, notes = answers.answers_in(table, column, keys.general_marks)
-    batches = [own, *(sheets.read_sheet(path, table, target, keys) for path in job.label_files)]
-    every_answer = [answer for batch in batches for answer in batch]
-    found = answers.interpret(every_answer, job.regression, keys.general_marks)
-    x, feature_notes = _features(table, keys, column, job.texts)
-
-    n_classes = None if found.classes is None else max(len(found.classes), 2)
-    pool = PoolSampler(x, n_classes, audit=job.audit, seed=job.seed, device="cpu")
-    pool._expects_more_classes = True
-    history = copy.deepcopy(pool)  # only the stopping signal depends on the order of the files
-    for batch in batches:
-        rows = [answer.row for answer in batch if answer.row in found.labels]
-        history.tell(rows, [found.labels[row] for row in rows])
-    unanswered = sorted(found.blank)
-    pool.tell([*found.labels, *unanswered], [*found.labels.values(), *[math.nan] * len(unanswered)])
-
-    lines = [*table.notes, *notes, *feature_notes, *found.remarks, *_counts(found, len(table))]
-    if pool.examples_seen.item():
-        lines += [*_estimate(pool, found), _advice(history, len(found.labels) == len(table))]
-    predictions = job.predictions and _predictions(pool, found.classes)
-    rows = sorted([*pool.ask(job.n)[0].tolist(), *unanswered][: job.n])  # audit rows are mixed in
-    if rows:
-        write_csv(job.out, sheets.sheet(table, target, rows))
-        lines.append(
-            f"Wrote {len(rows):,} rows to {job.out}. Fill in {quoted(target)}, with "
-            f"{answers.COULD_NOT} where you cannot tell, and add it to the next call's --labels."
-        )
-    elif job.n:
-        lines.append(f"No row is left to label, so {job.out} was not written.")
+    own: list[answers.Answer] = []
+    notes = [f"{table.path} has no column {quoted(target)}, so it gives no labels."]
+    if column is not None:
+        own, notes = answers.answers_in(table, column, marks, names, job.regression is not None)
     if job.predictions:
-        write_csv(job.predictions, predictions)
+        outputs.earlier_predictions(job.predictions, target)
+    leave_out = [] if column is None else [column]
+    fitted = fit_preparation(table, leave_out=leave_out, texts=job.texts, encoder=job.encoder)
+    rows = Rows(table, target, fitted.preparation.columns, fitted.is_usable)
+    if job.n:
+        sheets.require_blank(job.out, rows)
+    filled = sheets.read_sheets(job.label_files, rows)
+    batches = [own, *filled.answers]
+    every_answer = [answer for batch in batches for answer in batch]
+    found = answers.interpret(every_answer, job.regression, marks, names)
+    if job.width and found.classes is None:
+        raise DataError("--width is that of an accuracy, but the target is taken for a quantity.")
+    lines = [
+        *table.notes,
+        *notes[: not table.holds],
+        *fitted.notes,
+        *filled.remarks,
+        *found.remarks,
+    ]
+
+    learning = Learning(rows, fitted.features.joined(), found, _named(fitted, names), job.seed)
+    sample = learning.sample(filled.keys, filled.answers)
+    statement = Statement(learning, sample, batches, job.width)
+    lines += [*learning.remarks(), *statement.lines()]
+    lines += _write_next(job, learning, sample, statement.n_wanted)
+    if job.predictions:
+        outputs.write_predictions(job.predictions, learning)
         lines.append(f"Wrote the predictions to {job.predictions}.")
+    if job.save:
+        lines.append(outputs.save_model(job.save, learning, fitted.preparation))
     return list(map(printable, lines))
+
+
+def _check(job: Job) -> None:
+    if not 0 <= job.audit <= 1:
+        raise DataError(f"--audit is a share from 0 to 1, and not {job.audit:g}.")
+    if job.width is not None and not _NARROWEST <= job.width < 1:
+        raise DataError(f"--width is a share, such as 0.1 for ten points, and not {job.width:g}.")
+    if job.names and job.regression:
+        raise DataError("--names lists classes, but --regression says that there are none.")
+    written = {"--out": job.out, "--predictions": job.predictions, "--save": job.save}
+    sheets.require_apart(written, [job.table, *job.label_files, *filter(None, [job.names])])
+    if job.save:
+        require_replaceable(job.save)
 
 
 def _target_column(table: Table, target: str) -> int | None:
@@ -96,108 +103,46 @@ def _target_column(table: Table, target: str) -> int | None:
     is_slip = is_position(target) or get_close_matches(target, table.names, 1, cutoff=0.8)
     column = table.find(target, "--target") if is_slip else position(table.names, target)
     name = target if column is None else table.names[column]
-    if (position([sheets.ROW], name) is not None and not is_position(name)) or not name.strip():
+    if plain(name) in ("", ROW, KEY, *outputs.OWN_COLUMNS) or (table.holds and column == 0):
         raise DataError(f"the target cannot be called {quoted(name)}. Give it another name.")
     return column
 
 
-def _features(
-    table: Table, keys: ReadingKeys, target: int | None, text_names: list[str]
-) -> tuple[Any, list[str]]:
-    texts = [table.find(name, "--text") for name in text_names]
-    if target in texts:
-        raise DataError("--text and --target name the same column.")
-    leave_out = texts if target is None else [*texts, target]
-    x, notes = table_features(table, keys.updated(target=target), leave_out)
-    if not texts:
-        if not x.shape[1]:
-            raise DataError(
-                f"{table.path} has no column to learn from. Name a column of free text with --text."
-            )
-        return x, notes
-
-    from scipy import sparse
-    from sklearn.feature_extraction.text import TfidfVectorizer
-
-    documents = [" ".join(cells) for cells in zip(*map(table.text, texts), strict=True)]
-    least = 2 if len(table) >= _MANY_TEXTS else 1
-    vectorizer = TfidfVectorizer(sublinear_tf=True, token_pattern=_TERM, min_df=least)
-    try:
-        terms = vectorizer.fit_transform(documents)
-    except ValueError as error:
-        raise DataError(f"--text {quoted(text_names[0])} holds no words to learn from.") from error
-    if not x.shape[1]:
-        return terms, notes
-    x = Columns.fit(torch.from_numpy(x))(torch.from_numpy(x)).numpy()
-    x *= _BESIDE_TEXT / max(math.sqrt(np.square(x).sum(1).mean()), 1)
-    return sparse.hstack([terms, sparse.csr_array(x)], format="csr"), notes
+def _named(fitted: Fitted, names: list[str]) -> Any:
+    """Return the classes' names as rows of text, if the table has texts to set them beside."""
+    if not names or not any(c.kind == "free_text" for c in fitted.preparation.columns):
+        return None
+    return fitted.preparation.of_texts([name.replace("_", " ") for name in names]).joined()
 
 
-def _counts(found: answers.Labelling, n_rows: int) -> list[str]:
-    counts = Counter(label for label in found.labels.values() if not math.isnan(label))
-    lines = [f"{counts.total():,} of {n_rows:,} rows are labelled."]
-    if found.classes is None:
-        lines.append(
-            "The target is taken for a quantity. If its values are classes, give --classes."
-        )
-    else:
-        shown = counts.most_common(_MOST_CLASSES_SHOWN)
-        lines += [f"  {found.classes[int(label)]:.60}: {count:,}" for label, count in shown]
-        lines += [f"  and {len(counts) - len(shown):,} more classes"] * (len(counts) > len(shown))
-    if n_without := len(found.labels) - counts.total():
-        lines.append(f"Left out, as in conflict or marked {answers.COULD_NOT}: {n_without:,}.")
-    if found.blank:
-        lines.append(f"Picked and still blank: {len(found.blank):,}. They return only at the end.")
-    return lines
+def _write_next(job: Job, learning: Learning, sample: Sample, n_wanted: int) -> list[str]:
+    if not job.n:
+        return []
+    # Rounded so that the share holds over many small batches.
+    before = int(learning.is_taken.sum())
+    usual = int((before + job.n) * job.audit + 0.5) - int(before * job.audit + 0.5)
+    catching_up = min(sample.n_newer, (job.n + 1) // 2) * (job.audit > 0)
+    audited = sample.queue[: min(max(usual, catching_up, n_wanted), job.n)].tolist()
+    places = sorted(learning.ask(job.n, audited))  # so that the audit rows are mixed in
+    if not places:
+        return [f"No row is left to label, so {job.out} was not written."]
 
-
-def _estimate(pool: PoolSampler, found: answers.Labelling) -> list[str]:
-    if found.classes is None:
-        error = float(next(pool._models())[1].left_out_error())
-        return [f"Root mean squared error, with each label left out in turn: {error:.3g}."]
-    if len(found.classes) < 2:
-        return ["Accuracy: no estimate, since the labels hold only one class."]
-    audit = pool._audit()
-    estimate, low, high = map(float, quality.interval(audit, pool.n_rows))
-    if math.isnan(estimate):
-        lines = ["Accuracy: no estimate, since there is no audit row to go by."]
-    else:
-        lines = [
-            f"Accuracy on the table: about {estimate:.0%} (95% interval {low:.1%} to {high:.1%}), "
-            f"from {int(audit.n_sampled):,} audit rows."
+    rows, classes, picked = learning.rows, learning.found.classes, learning.members[places].tolist()
+    marks = (np.isin(places, audited) * audit_mark(job.seed)).tolist()
+    keys = map(Key, rows.keys[picked].tolist(), marks, rows.have_twins(picked).tolist())
+    guesses = {}
+    if classes and len(classes) > 1 and learning.outputs is not None:
+        chances, best = (part.tolist() for part in learning.outputs[places].max(1))
+        guesses = {row: (classes[k], p) for row, k, p in zip(picked, best, chances, strict=True)}
+    by_row = dict(zip(picked, keys, strict=True))
+    sheets.write_sheet(job.out, Batch(rows, by_row, classes, learning.found.is_closed, guesses))
+    if job.out.suffix.lower() == ".json":
+        return [
+            f"Wrote {len(picked):,} tasks to {job.out}. Import them into Label Studio, and add its "
+            "JSON export to the next call's --labels. The project's labelling interface is:",
+            label_studio.interface(rows),
         ]
-    if pool._has_rare_class(audit):
-        lines.append(
-            "A class is rare, so accuracy says little: read the rows predicted to be in it."
-        )
-    return lines
-
-
-def _advice(history: PoolSampler, is_finished: bool) -> str:
-    if is_finished:
-        return "You can stop: every row has an answer."
-    if history.status == ["stalled"]:
-        return "Go on: a class has no label yet."
-    stability = float(history.stability())
-    if math.isnan(stability):
-        return "Go on: it is too early to tell whether the predictions have settled."
-    measure = f"(stability {stability:.3f}; {quality.SETTLED} is enough)"
-    if stability >= quality.SETTLED:
-        return f"You can stop: the predictions have settled {measure}."
-    return f"Go on: the predictions are still changing {measure}."
-
-
-def _predictions(pool: PoolSampler, classes: list[str] | None) -> pd.DataFrame:
-    predicted: Any = ""
-    chance: Any = ""
-    predictor = pool._predictor()
-    margins = predictor(pool._pool.features)
-    if classes is None:
-        predicted = margins[:, 0, 0].numpy() if pool.examples_seen.item() else ""
-    elif len(classes) == 1:
-        predicted = classes[0]
-    elif classes:
-        chances, best = predictor.probabilities(margins)[:, 0].max(1)
-        predicted, chance = np.array(classes, object)[best.numpy()], chances.numpy().round(4)
-    columns = (np.arange(pool.n_rows), predicted, chance)
-    return pd.DataFrame(dict(zip(sheets.PREDICTION_COLUMNS, columns, strict=True)))
+    return [
+        f"Wrote {len(picked):,} rows to {job.out}. Fill in {quoted(rows.target)}, with "
+        f"{answers.COULD_NOT} where you cannot tell, and add it to the next call's --labels."
+    ]

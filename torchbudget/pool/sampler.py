@@ -250,10 +250,11 @@ class PoolSampler(PoolRuns):
             return torch.cat([quality.stability(model) for model in self._fits()])
 
     def settled(self) -> Tensor:
-        """Return the stopping signal, [runs]: every class is seen, and ``stability`` is high."""
+        """Return the stopping signal, [runs]: every class is seen and none is largely missed, and
+        either ``stability`` is high or the later half of the labels has hardly helped."""
         with self._working():
             has_all = torch.tensor([status == "ok" for status in self.status], device=self.device)
-            return has_all & (self.stability() >= quality.SETTLED)
+            return has_all & torch.cat([quality.settled(model) for model in self._fits()])
 
     def extra_repr(self) -> str:
         about = f"n_rows={self.n_rows}, n_features={self.n_features}, n_classes={self.n_classes}"
