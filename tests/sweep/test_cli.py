@@ -16,7 +16,7 @@ def small(spec):
 def test_sweep_shows_progress_and_the_best_settings(command, small):
     code, out, err = command("sweep", small)
     assert code == 0
-    assert "aer, ranked by test_mse (not on validation data)" in out
+    assert "ss, ranked by test_error (not on validation data)" in out
     assert "12 runs (12 ok), 12 computed here" in out
     assert "12/12 runs" in err
     assert "steps/s" in err

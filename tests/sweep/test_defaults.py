@@ -103,6 +103,16 @@ def test_a_sources_whole_numbers_are_no_quantity_unless_it_says_so(sweep):
     assert results["test_error"].notna().tolist() == [True, False]
 
 
+def test_a_source_may_name_its_classes(sweep):
+    x = torch.eye(3).repeat(10, 1)
+    y = np.array(["cat", "dog", "fox"] * 10)
+    spec = {"learners": [{"name": "rls"}], "data": {"source": (x, y, x[:3], pd.Series(y[:3]))}}
+    assert sweep(spec)["test_error"].tolist() == [0]
+    assert tb.load_model("out").predict(x[:3]).tolist() == ["cat", "dog", "fox"]
+    sweep(spec | {"data": spec["data"] | {"positive": "dog"}})
+    assert load_run("out", 0)(x[:3]).sign().flatten().tolist() == [-1, 1, -1]
+
+
 def test_f1_is_of_the_rarer_class(sweep):
     table = rows(600).assign(y=np.where(np.arange(600) % 20, "ok", "fraud"))
     data = in_files(table[:400], table[400:])

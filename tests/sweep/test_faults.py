@@ -128,7 +128,7 @@ def test_a_damaged_table_is_written_again(sweep, spec, files):
 
 def test_no_flipped_bit_changes_a_file_unnoticed():
     path, bundle = Path("small"), Bundle({"a": [1.5]}, {"x": torch.arange(3.0).numpy()})
-    write_bundle(path, bundle, Path())
+    write_bundle(path, bundle)
     sound = path.read_bytes()
     for bit in range(8 * len(sound)):
         content = bytearray(sound)
@@ -175,10 +175,10 @@ def test_a_read_only_directory_is_named_and_can_still_be_read(sweep, spec, monke
 def test_a_newer_format_is_refused_untouched(sweep, spec, files):
     sweep(spec)
     manifest = Path("out/manifest.json")
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 3}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 4}))
     before = files(pattern="**/*")
     for use in (lambda: sweep(spec), lambda: read_sweep("out")):
-        with pytest.raises(SweepError, match="format 3, from a newer torchbudget"):
+        with pytest.raises(SweepError, match="format 4, from a newer torchbudget"):
             use()
     assert files(pattern="**/*") == before
 

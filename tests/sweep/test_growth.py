@@ -124,6 +124,18 @@ def test_a_directory_of_format_2_is_read_and_resumed(sweep, work_done):
     pd.testing.assert_frame_equal(resumed, sweep(ours, "fresh"), rtol=1e-5)
 
 
+def test_a_directory_of_format_3_is_read_and_resumed(sweep, work_done):
+    """It held rows out by default, has contestants, and stopped in its last tile."""
+    shutil.copytree(FORMAT_1.with_name("format-3"), "out")
+    old = read_sweep("out")
+    assert old.results["strategy"].dropna().tolist() == ["margin"] * 2 + ["random"] * 2
+    assert old.results["validation_area"].notna().all()
+    assert len(tb.sweep.compare(old)) == 1
+    resumed = sweep(old.spec)
+    assert work_done() == [4, 4]
+    pd.testing.assert_frame_equal(resumed, sweep(old.spec, "fresh"), rtol=1e-4)
+
+
 @pytest.mark.parametrize("put_back_at_once", [False, True])
 def test_data_replaced_under_a_sweep_reaches_no_run(
     sweep, table, at_block, monkeypatch, put_back_at_once

@@ -130,7 +130,7 @@ def test_eight_cards_each_get_several_tiles_that_save_quickly(monkeypatch, learn
     for tile in tiles:
         sizer = job.costs.sizer(tile.runs[0], job.machine)
         largest = np.diff(sizer.batch_ends(job.grid.places(tile.runs), 1), prepend=0).max()
-        assert largest * sizer.cost.state_bytes <= 500e6
+        assert largest * sizer.cost.size.state_bytes <= 500e6
 
 
 def test_more_workers_cut_the_plan_again_and_give_the_same_tables(

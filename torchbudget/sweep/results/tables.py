@@ -20,7 +20,7 @@ from torchbudget.sweep.storage.directory import STATUSES, Finished
 _COUNTS = ("examples_seen", "attributes_read", "labels_queried", "examples_stored")
 _SCORES = ("test_mse", "test_error", "validation_mse", "validation_error")
 _WHERE_THEY_APPLY = ("online_error", "online_f1", "regret", "risk", "cost")
-_NOT_SHOWN = ("status", "step", "n_points", "test_rows", "test_overlap")
+_NOT_SHOWN = ("status", "step", "n_points", "test_rows", "test_overlap", "test_rows_numbered")
 _VERSION = "learner_version"
 _AREAS = [f"test_{AREA}", f"validation_{AREA}"]
 _ROWS_A_GROUP = 2**16

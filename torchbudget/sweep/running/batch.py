@@ -187,9 +187,10 @@ class Batch:
             margins = linear_margins(*predictor, torch.from_numpy(runs), holdout)
         else:
             outputs = self.driver.outputs(chosen[runs], holdout.x, holdout.y)
-            per_row = {name: row_means(values) for name, values in outputs.per_row.items()}
+            per_row = {n: row_means(v, holdout.numbers) for n, v in outputs.per_row.items()}
             margins = iter([outputs.margins])
-        usual = scored(margins, holdout.y, self._metrics, blocked, self._shape.positive)
+        asked = self._metrics, blocked, self._shape.positive
+        usual = scored(margins, holdout.y, *asked, numbers=holdout.numbers)
         names = [*ALWAYS_SCORED, *(metric.name for metric in self._metrics), *per_row]
         scores = Scores.joined([usual, *per_row.values()])
         for name, whole, blocks in zip(names, *scores, strict=True):
@@ -200,6 +201,7 @@ class Batch:
         if rows == "test":
             yield "test_rows", np.full(len(runs), float(len(holdout.y)))
             yield "test_overlap", np.full(len(runs), self._overlap)
+            yield "test_rows_numbered", np.full(len(runs), float(holdout.numbers is not None))
 
     def _tests_for(self, predictor: Predictor | None) -> list[Holdout]:
         if self._tests is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from torchbudget.sweep.drivers.base import Driver, Shape
 from torchbudget.sweep.running.streams import held_out_bytes
 from torchbudget.sweep.spec.grid import Grid
 from torchbudget.sweep.spec.user_source import UserSource
+from torchbudget.user_code.values import value_digest
 
 
 class Loader:
@@ -75,13 +77,15 @@ class Loader:
     def test_overlap(self, task: int, seeds: np.ndarray, driver: type[Driver]) -> float:
         """Return the share of one seed's test rows that are another's too."""
         if task not in self._overlap:
-            first, *others = self(task, seeds[:2].tolist(), driver).values()
+            source = self.sources[task]
+            may_differ = isinstance(source, UserSource) and source.splits_by_seed
+            first, *others = self(task, seeds[: 1 + may_differ].tolist(), driver).values()
             if isinstance(first, Generator) or first.y_test is None:
                 self._overlap[task] = 0.0
-            elif not self.sources[task].splits_by_seed or _same_targets(first, others):
-                self._overlap[task] = 1.0
-            else:  # they are taken to split one table
+            elif first.test_numbers is not None or (may_differ and not _same_tests(first, others)):
                 self._overlap[task] = len(first.y_test) / (len(first.y_test) + len(first.y))
+            else:
+                self._overlap[task] = 1.0
         return self._overlap[task]
 
     def _load(self, task: int, seeds: list[int], driver: type[Driver]) -> list[Dataset | Generator]:
@@ -119,10 +123,9 @@ def n_bytes(data: Dataset | Generator) -> int:
     return sum(x.nbytes if x.layout == torch.strided else 16 * len(x.values()) for x in parts)
 
 
-def _same_targets(data: Dataset, others: list[Dataset | Generator]) -> bool:
-    """Test rows may be scaled by each seed's training rows, but their targets stay."""
-    targets = [other.y_test for other in (data, *others) if isinstance(other, Dataset)]
-    return len(targets) > 1 and np.array_equal(*targets)  # type: ignore[arg-type]
+def _same_tests(data: Dataset, others: list[Any]) -> bool:
+    digests = [value_digest((one.x_test, one.y_test)) for one in (data, *others)]
+    return digests[1:] == digests[:1]
 
 
 def _stamps(source: Source) -> tuple[FileStamp, ...]:

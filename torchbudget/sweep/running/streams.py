@@ -21,6 +21,7 @@ class Holdout(NamedTuple):
     x: Tensor
     y: Tensor
     floor: Tensor | None = None  # [features]: if given, x is CSR, and holds the rows less this
+    numbers: Tensor | None = None  # of test rows in their table, where each seed splits it anew
 
 
 class StoredStreams:
@@ -43,7 +44,12 @@ class StoredStreams:
         # A card's sparse products add in no fixed order, so sparse rows are scored on the host.
         self._scored_on = device if self._x.layout == torch.strided else torch.device("cpu")
         self._tests = [
-            Holdout(span, data.x_test.to(self._scored_on), data.y_test.to(self._scored_on))
+            Holdout(
+                span,
+                data.x_test.to(self._scored_on),
+                data.y_test.to(self._scored_on),
+                numbers=data.test_numbers,
+            )
             for span, data in zip(sets, distinct, strict=True)
             if data.x_test is not None and data.y_test is not None
         ]

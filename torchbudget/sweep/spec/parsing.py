@@ -32,7 +32,7 @@ _LARGEST_FILE = 2**26
 _TABLE_COLUMNS = (
     *("learner", "learner_version", "seed", "fold", "status", "step", "regret", "risk", "cost"),
     *("examples_seen", "attributes_read", "labels_queried", "examples_stored"),
-    *("online_error", "online_f1", "test_rows", "test_overlap"),
+    *("online_error", "online_f1", "test_rows", "test_overlap", "test_rows_numbered"),
 )
 
 

@@ -6,20 +6,32 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, get_args
 from weakref import WeakValueDictionary
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from torchbudget.core import inputs
 from torchbudget.data.source import DataError, Dataset, Source, Task
-from torchbudget.data.targets import FEW_CLASSES, as_task, decide_target
+from torchbudget.data.targets import (
+    FEW_CLASSES,
+    Numbered,
+    Target,
+    as_task,
+    decide_target,
+    label_text,
+)
 from torchbudget.sweep.spec.writing import choices, shown
 from torchbudget.user_code import finding
 from torchbudget.user_code.probes import global_generators_from
 from torchbudget.user_code.values import value_digest
 
 _PARTS = ("x", "y", "x_test", "y_test")
-_OPTIONS = {"task": get_args(Task), "shuffle": (True, False)}  # unless the function takes them
+# Each with the values that it may have, unless the function takes it.
+_OPTIONS = {"task": get_args(Task), "shuffle": (True, False), "positive": None}
 _TENSORS: WeakValueDictionary[tuple[str, int], Any] = WeakValueDictionary()  # for load_run
+
+Labels = Tensor | np.ndarray  # float64, or text
 
 
 class _Outline(NamedTuple):
@@ -28,7 +40,7 @@ class _Outline(NamedTuple):
     n_rows: int
     n_features: int
     row_shape: tuple[int, ...]  # of images; empty for flat rows
-    targets: Tensor  # of the training and the test rows
+    targets: np.ndarray  # of the training and the test rows
 
 
 class UserSource(Source):
@@ -65,45 +77,52 @@ class UserSource(Source):
         if x.shape[1] != self._outline.n_features:
             widths = f"{x.shape[1]} features for seed {seed} and {self._outline.n_features}"
             raise DataError(f"{self.source} gave {widths} for seed 0.")
-        task, classes = self._task(for_samplers)
-        names = tuple(f"{c:.15g}" for c in classes.tolist())
-        y, y_test = (None if t is None else self._coded(t, classes, seed) for t in (y, y_test))
-        return Dataset(x, y, x_test, y_test, task, self.options.get("shuffle", True), names)
+        classes, codes, task, names = self._classes(for_samplers)
+        coded = functools.partial(self._coded, classes=classes, codes=codes, seed=seed)
+        return Dataset(
+            *(x, coded(y), x_test, None if y_test is None else coded(y_test)),
+            task=task,
+            shuffle=self.options.get("shuffle", True),
+            class_names=names,
+            named_class=1 if "positive" in self.options else None,
+        )
 
     @functools.cached_property
     def _outline(self) -> _Outline:
         x, y, _, y_test = self._rows(0)
         row_shape = tuple(x.shape[1:]) if x.dim() > 2 else ()
-        targets = torch.cat([y] if y_test is None else [y, y_test])
+        targets = np.concatenate([y] if y_test is None else [y, y_test])
         return _Outline(x.shape[0], x.shape[1:].numel(), row_shape, targets)
 
-    def _task(self, for_samplers: bool) -> tuple[Task, Tensor]:
-        """Return the task, and the classes' values in order."""
+    def _classes(self, for_samplers: bool) -> tuple[np.ndarray, np.ndarray, Task, tuple[str, ...]]:
+        """Return the classes as they are given and as a Dataset holds them, the task and names."""
         targets, task = self._outline.targets, self.options.get("task")
-        values, subject = targets.unique(), f"the y of {self.source}"
-        if len(values) == 1 and values[0] in (-1, 0, 1):  # one of a pair stands for both
-            targets = values = values.new_tensor([values[0] if values[0] < 1 else -1, 1])
-        if self._rules == 1 and not task and len(values) != 2:  # that edition asked nothing
-            are_few = for_samplers and len(values) <= FEW_CLASSES and not values.frac().any()
-            task = "multiclass" if are_few and len(values) > 2 else "regression"
-        target = decide_target(
-            targets, task, numbered="few" if for_samplers else "none", subject=subject
-        )
-        found = as_task(target, task, (), subject)[1]
-        return found, values[:0] if found == "regression" else values
+        values, subject = np.unique(targets), f"the y of {self.source}"
+        positive = list(map(str, np.ravel(self.options.get("positive", ()))))
+        if values.tolist() in ([-1], [0], [1]):  # one of a pair stands for both
+            targets = np.array([values[0] if values[0] < 1 else -1, 1])
+        elif self._rules == 1 and not task and len(values) != 2 and values.dtype.kind == "f":
+            are_few = 2 < len(values) <= FEW_CLASSES and not (values % 1).any()
+            task = "multiclass" if are_few and for_samplers else "regression"  # it asked nothing
+        task = task or ("binary" if positive else None)
+        numbered: Numbered = "few" if for_samplers else "none"
+        classes = decide_target(targets, task, numbered=numbered, subject=subject).classes
+        each = Target(np.arange(0 if classes is None else len(classes)), classes)
+        return np.array([]) if classes is None else classes, *as_task(each, task, positive, subject)
 
-    def _coded(self, y: Tensor, classes: Tensor, seed: int) -> Tensor:
+    def _coded(self, y: Labels, classes: np.ndarray, codes: np.ndarray, seed: int) -> Tensor:
         if not len(classes):
-            return y
-        if len(strange := y[~torch.isin(y, classes)]):
+            return y if isinstance(y, Tensor) else torch.from_numpy(y.astype(np.float64))
+        places = pd.Index(classes).get_indexer(np.asarray(y))
+        if (places < 0).any():
             raise DataError(
-                f"{self.source} gave the target {strange[0]:g} for seed {seed}, which is none of "
-                'the classes that it gave for seed 0. For real targets, set task = "regression".'
+                f"{self.source} gave the target {label_text(y[places.argmin()].item())} for seed "
+                f"{seed}, which is none of the classes that it gave for seed 0. For real targets, "
+                'set task = "regression".'
             )
-        numbers = torch.searchsorted(classes, y)
-        return numbers if len(classes) > 2 else 2 * numbers.double() - 1
+        return torch.from_numpy(codes[places])
 
-    def _rows(self, seed: int) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+    def _rows(self, seed: int) -> tuple[Tensor, Labels, Tensor | None, Labels | None]:
         arguments = ({"seed": seed} if self.seeded else {}) | self.arguments
         call = f"{self.source}({', '.join(f'{k}={v!r}' for k, v in arguments.items())})"
         try:
@@ -135,7 +154,7 @@ def from_function(name: str, function: Any, code: str, keys: dict[str, Any]) -> 
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     options = {key: keys.pop(key) for key in _OPTIONS if key in keys and key not in named}
     for key, value in options.items():
-        if value not in _OPTIONS[key]:
+        if value not in (_OPTIONS[key] or [value]):
             raise DataError(f"{key} = {shown(value)}: must be one of {shown(_OPTIONS[key])}.")
     for key, value in keys.items():
         if key == "seed":
@@ -182,14 +201,13 @@ def takes_whole_numbers(function: Any, key: str) -> bool:
     return parameter.annotation in (int, "int")
 
 
-def _pair(parts: Any, names: tuple[str, ...], subject: str) -> tuple[Tensor, Tensor]:
-    tensors = []
-    for part, name in zip(parts, names, strict=True):
-        try:
-            tensors.append(inputs.as_tensor(part, name).detach().cpu())
-        except ValueError as error:  # NumPy's too, for rows of unequal lengths
-            raise DataError(f"{subject}: {error}") from None
-    x, y = tensors
+def _pair(parts: Any, names: tuple[str, ...], subject: str) -> tuple[Tensor, Labels]:
+    try:
+        x = inputs.as_tensor(parts[0], names[0]).detach().cpu()
+        texts = _texts(parts[1], names[1])
+        y = inputs.as_tensor(parts[1] if texts is None else np.zeros(texts.shape), names[1])
+    except ValueError as error:  # NumPy's too, for rows of unequal lengths
+        raise DataError(f"{subject}: {error}") from None
     if x.dim() < 2 or not x.shape.numel() or y.shape not in (x.shape[:1], (x.shape[0], 1)):
         raise DataError(
             f"{subject}: {names[0]} must be [rows, features] and {names[1]} [rows], "
@@ -199,7 +217,16 @@ def _pair(parts: Any, names: tuple[str, ...], subject: str) -> tuple[Tensor, Ten
         raise DataError(f"{subject}: {names[0]} must be real, and {names[1]} real and finite.")
     is_pixels = x.dim() > 2 and x.dtype != torch.float64
     x = x.float() if is_pixels or x.dtype == torch.float32 else x.double()
-    return x, y.flatten().double().contiguous()
+    return x, y.detach().cpu().flatten().double().contiguous() if texts is None else texts.ravel()
+
+
+def _texts(y: Any, name: str) -> np.ndarray | None:
+    """Return labels that are text as their classes' names, and for others None."""
+    if isinstance(y, Tensor) or (labels := np.asarray(y)).dtype.kind not in "OU":
+        return None
+    if pd.isna(labels).any():
+        raise ValueError(f"{name} has a row with no label.")
+    return np.vectorize(label_text, [object])(labels).astype(str)
 
 
 def _flat(x: Tensor) -> Tensor:
