@@ -58,10 +58,10 @@ TABLES = [
 ]
 
 
-def errors_over_variance(table, n_rows, k=4, seed=0):
+def errors_over_variance(table, n_rows, k=4, seed=0, **options):
     """Return them for 100 runs, each on rows of its own."""
     x, y = map(torch.from_numpy, table(np.random.default_rng(seed), 100 * n_rows + N_TEST))
-    learner = tb.AdaptiveMoments(x.shape[1], k, n_rows, seed=range(100))
+    learner = tb.AdaptiveMoments(x.shape[1], k, n_rows, seed=range(100), **options)
     learner.learn(x, y, order=torch.arange(100 * n_rows).view(100, -1))
     return (learner(x[-N_TEST:]) - y[-N_TEST:, None]).square().mean(0) / y[-N_TEST:].var()
 

@@ -1,6 +1,7 @@
 """AdaptiveMoments, this library's own learner."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, Unpack
 
@@ -9,24 +10,25 @@ from torch import Tensor
 
 from torchbudget.attributes import overlap
 from torchbudget.attributes.base import AttributeOptions, AttributeTrace
+from torchbudget.attributes.bends import BendingLearner
 from torchbudget.attributes.pairs import Margins
 from torchbudget.attributes.purchases import Panels
 from torchbudget.core import inputs, saving
 from torchbudget.core.settings import Domain, PerRun
 from torchbudget.engines.block import Block
-from torchbudget.engines.moments import adding, parts, planning, reference
+from torchbudget.engines.moments import adding, bending, parts, planning, reference
 from torchbudget.engines.moments.solvers import adaptive, cells_a_batch, classes
 from torchbudget.engines.moments.solvers.columns import Sums, regress, target_moments
 from torchbudget.engines.moments.solvers.covariance import Gaussian
 
 # Up to this width every pair of columns is tracked; beyond it, the pairs of the most read.
 ALL_TRACKED_UP_TO = 512
-TRACKED_WHEN_WIDER, TRACKED_FOR_CLASSES = 128, 256
+TRACKED_WHEN_WIDER, TRACKED_FOR_CLASSES = 128, 384
 
 _AT_LEAST_ONE = Domain("must be a whole number, 1 or more.", lambda v: v >= 1, whole=True)
 
 
-class AdaptiveMoments(overlap.OverlappingLearner, version=2):
+class AdaptiveMoments(BendingLearner, version=3):
     """Least squares from moments of the reads, which go where they tell most for their price.
 
     It needs no tuning, centring or scaling. Each column is regressed on y, and the correlation of
@@ -40,14 +42,17 @@ class AdaptiveMoments(overlap.OverlappingLearner, version=2):
         budget: The most that one example may cost. It buys at most k reads.
         max_cost: A cap on a run's total ``cost``, which acts as ``max_attributes`` does.
         n_tracked: How many columns' correlations to keep, at 40·n_tracked² bytes a run.
-            Default: all of up to 512 columns, or else 128 (256 under OneVsRest).
+            Default: all of up to 512 columns, or else 128 (384 under OneVsRest).
         panels: (columns, fee) pairs. An example pays a fee once, if it reads any of those columns.
         free: Columns that are always read, and count neither as reads nor as cost.
         empty: For a paid NaN, "raise" stops before that example; "skip" charges it and goes on.
+        bend: Bend long-tailed columns, by scales from the first paid reads. ``weight`` is then on
+            the bent columns.
     """
 
-    scales_itself = takes_classes = True
+    takes_classes = True
 
+    _resizable = ("pair_sums", "class_pair_sums")  # a state may be from another default width
     _keeps_moments = True
     _class_slope = 1.0  # its margins are log-probabilities
     _solver = "adaptive:solve"
@@ -70,6 +75,7 @@ class AdaptiveMoments(overlap.OverlappingLearner, version=2):
         panels: Panels | None = None,
         free: Sequence[int | str] | None = None,
         empty: Literal["raise", "skip"] = "raise",
+        bend: bool = False,
         **options: Unpack[AttributeOptions],
     ) -> None:
         settings = {"k": k, "n_examples": n_examples, "budget": budget, "max_cost": max_cost}
@@ -79,6 +85,7 @@ class AdaptiveMoments(overlap.OverlappingLearner, version=2):
             n_tracked = min(int(_AT_LEAST_ONE.check("n_tracked", n_tracked)), d)
         self._options |= {"n_tracked": n_tracked, "n_classes": 0}
         self._pending = {}
+        self._add_bends(bend)
         for name in ("extra_targets", "phase_end"):
             self._add_state(name, dtype=torch.int64)
         self._add_state("lots", d + 1, dtype=torch.int64)
@@ -95,10 +102,9 @@ class AdaptiveMoments(overlap.OverlappingLearner, version=2):
     def gaussian(self) -> Gaussian:
         """Return the joint law of the tracked columns and the target, as the reads show it."""
         with self._lock:
+            self._require_straight("a joint law of the raw columns")
             sums = *self._gather(Sums), *(self._class_sums() or ())
             return (classes if self._n_classes else adaptive).gaussian(*sums)
-
-    _gaussian = gaussian
 
     def set_budget(self, **budgets: PerRun) -> None:
         with self._lock, self._own_mode():
@@ -182,9 +188,9 @@ class AdaptiveMoments(overlap.OverlappingLearner, version=2):
     ) -> Callable[[], None]:
         """Return the call of the engine, to be made ``once`` or row after row."""
         call = block, settings, self._gather(parts.State), record, parts.Variant(int(peek))
-        terms, class_sums = self._terms(settings.by_price), self._class_sums()
-        if terms or class_sums:
-            return functools.partial(reference.advance, *call, terms, class_sums)
+        extras = self._terms(settings.by_price), self._class_sums(), self._bends_in_play()
+        if any(extras):
+            return functools.partial(reference.advance, *call, *extras)
         if once:
             return functools.partial(parts.ENGINE, self.backend, *call)
         return parts.ENGINE.bind(self.backend, *call)
@@ -206,7 +212,7 @@ class AdaptiveMoments(overlap.OverlappingLearner, version=2):
             record = self._record(settings, self.seed.new_full((self.n_runs, 2), -1), 0)
             return block, settings, self._gather(parts.State), record, parts.Variant(0)
 
-        if self._n_classes or self._has_terms:
+        if self._n_classes or self._has_terms or self._bends_in_play():
             return False
         return not parts.ENGINE.is_plain(self.backend, self.device, call)
 
@@ -229,6 +235,15 @@ class AdaptiveMoments(overlap.OverlappingLearner, version=2):
     def _add_examples(self, chunks: Callable[[], Iterable[adding.Examples]], retrack: bool) -> None:
         """Columns go first, so that the pairs summed are those of the columns that then matter."""
         state, class_sums = self._gather(parts.State), self._class_sums()
+        if bends := self._bends_in_play():
+            n_summed, raw = bends.first_count.clone(), chunks
+            for examples in itertools.takewhile(lambda _: not bending.is_settled(bends), raw()):
+                bending.record(bends, examples)
+            bending.refit(bends, state, class_sums, n_summed)
+
+            def chunks() -> Iterable[adding.Examples]:
+                return (bending.applied(bends, examples) for examples in raw())
+
         for examples in chunks():
             adding.add_columns(state, class_sums, examples)
             self.extra_targets.add_(examples.live.sum(1))
@@ -269,7 +284,11 @@ class AdaptiveMoments(overlap.OverlappingLearner, version=2):
         saving.check_range(state, "lots", 0, 2**31 - 1)
         if state["lots"][:, 0].any() or (state["lots"].diff() < 1).any():
             raise saving.StateError("this state is damaged: lots does not rise from 0.")
+        n_slots = min(parts.count_slots(state["pair_sums"]), self.n_features)
+        tables = {name: part.shape for name, part in self._buffers.items() if "pair_sums" in name}  # type: ignore[union-attr]
+        n_pairs = n_slots * (n_slots - 1) // 2
+        saving.check_shapes(state, {n: (s[0], n_pairs, *s[2:]) for n, s in tables.items()})
         places = torch.arange(self.n_features, device=state["slot"].device)
-        places = (places + parts.count_slots(self.pair_sums) - self.n_features).clamp_min(-1)
+        places = (places + n_slots - self.n_features).clamp_min(-1)
         if (state["slot"].sort().values != places).any():
             raise saving.StateError("this state is damaged: slot does not fill the table of pairs.")

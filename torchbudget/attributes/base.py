@@ -45,8 +45,6 @@ class AttributeBuyer(ClassifyingLearner):
             that it cannot pay for in full.
     """
 
-    scales_itself: ClassVar[bool] = False  # its results depend on no column's offset or unit
-
     _family = "attributes"
     _domains = {"max_attributes": CAP}
     _budgets: ClassVar[tuple[str, ...]] = ("k", "max_attributes")
@@ -65,6 +63,11 @@ class AttributeBuyer(ClassifyingLearner):
     ) -> None:
         super().__init__(n_features, {**settings, "max_attributes": max_attributes}, **options)
         self._add_state("attributes_read", dtype=torch.int64)
+
+    @property
+    def scales_itself(self) -> bool:
+        """Whether its results depend on no column's offset or unit."""
+        return False
 
     def ask(self) -> list[int]:
         """Return the distinct columns wanted of the next example, or [] once the budget is spent.

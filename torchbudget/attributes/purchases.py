@@ -69,8 +69,6 @@ class PayingLearner(SolvedLearner):
     def price_list(self) -> PriceList:
         return PriceList(self.prices, self._fees, self._members, self._is_free)
 
-    _price_list = price_list
-
     def set_budget(self, **budgets: PerRun) -> None:
         if "budget" in budgets and not self._lacks_names():
             self._check_budget(

@@ -146,6 +146,7 @@ class Learner(Runs):
 
     def to_linear(self, run: int | None = None) -> nn.Linear:
         """Return one run, or all of them, as an ``nn.Linear`` with the same outputs."""
+        self._require_straight("an nn.Linear")
         source = self if run is None else self.select(run)
         with self._lock:
             weight, bias = source.weight.flatten(0, -2), source.bias
@@ -249,6 +250,9 @@ class Learner(Runs):
             calls = _PLAIN_STEP_SECONDS_ON_A_CARD if is_on_card else _PLAIN_STEP_SECONDS
             return calls + self.n_runs * sum(self._footprint(0)) / _PLAIN_BYTES_A_SECOND / lanes, 1
         return -(-self.n_runs // lanes) * self._step_seconds(block), self._least_piece
+
+    def _require_straight(self, what: str) -> None:
+        """Raise if ``weight`` does not apply to the rows as they are given."""
 
     def _known_names(self, names: list[str] | None) -> list[str] | None:
         """Return the columns' names, once rows with these names are learnt, or raise."""

@@ -140,7 +140,8 @@ def _check_same(saved: Identity, own: Identity) -> None:
             f"and this learner {own.n_features}."
         )
     for name, value in json.loads(json.dumps(own.options)).items():
-        theirs = saved.options.get(name, value)
+        # A switch that a state does not know was off.
+        theirs = saved.options.get(name, False if value is True else value)
         if isinstance(value, dict) and saved.format < 3:  # it kept a Series' values alone
             value = list(value.values())
         if value is not None and theirs != value:
@@ -172,7 +173,9 @@ def check_shapes(state: Mapping[str, Tensor], shapes: Mapping[str, Any]) -> None
             )
 
 
-def check_range(state: Mapping[str, Tensor], name: str, least: int, most: int = 2**63 - 1) -> None:
+def check_range(
+    state: Mapping[str, Tensor], name: str, least: int, most: float = 2**63 - 1
+) -> None:
     """Refuse counts or indices that would take a kernel outside its arrays."""
     values = state[name]
     values = values if values.is_floating_point() else values.long()  # int8 would wrap the bounds

@@ -54,6 +54,11 @@ def load(
     header, state = _read(Path(path).expanduser())
     is_wrapped = all(name.startswith(_WRAPPED) for name in state)
     inner = {name.removeprefix(_WRAPPED): part for name, part in state.items()}
+    if "learner" not in inner and "members" in inner:  # a predictor's, of format 1
+        kind = "EarlyExit" if "bound" in inner else "BestSubset"
+        inner = getattr(torchbudget, "Acquirer" if "class_counts" in inner else kind).upgraded(
+            inner
+        )
     if "learner" not in inner:
         raise StateError(
             f"{path} is not from torchbudget.save, and names no learner. If it is a state dict "

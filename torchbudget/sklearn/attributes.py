@@ -6,7 +6,9 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from torchbudget.core.inputs import as_tensor
 from torchbudget.core.learner import Learner
+from torchbudget.engines.moments.bending import bent
 from torchbudget.labels import OneVsRest
 from torchbudget.sklearn.wrapper import FLOATS, Classifier, Wrapper
 
@@ -34,16 +36,29 @@ class _Buyer(Wrapper):
         """The money spent. Without prices, each read costs 1."""
         return float(getattr(self.learner_, "cost", self.learner_.attributes_read))
 
+    def bent(self, X: Any) -> np.ndarray:
+        """Return the rows as ``coef_`` weighs them: as they are, but for any bent column."""
+        rows = self._rows(X)
+        if self.learner_.coefficients() is not None:
+            return rows
+        centre, curve = (part.cpu() for part in self.learner_.bent_coefficients()[2:])
+        return bent(as_tensor(rows, "X"), centre, curve).numpy()
+
     def _training_rows(self, X: Any, y: Any, is_new: bool, **checks: Any) -> tuple[Any, Any]:
         finite = "allow-nan" if self._keywords.get("empty") == "skip" else True
         return validate_data(
             self, X, y, reset=is_new, dtype=FLOATS, ensure_all_finite=finite, **checks
         )
 
-    def _fresh(self, X: np.ndarray, whole_stream: bool) -> Any:
-        return self._new_learner(X.shape[1], **({"n_examples": len(X)} if whole_stream else {}))
+    def _fresh(self, X: np.ndarray, whole_stream: bool, **defaults: Any) -> Any:
+        length = {"n_examples": len(X)} if whole_stream else {}
+        return self._new_learner(X.shape[1], **length, **defaults)
 
     def _pass_over(self, learner: Any, X: np.ndarray, y: np.ndarray, whole_stream: bool) -> None:
+        if (names := getattr(self, "feature_names_in_", None)) is not None:
+            import pandas as pd  # which the caller's rows came in
+
+            X = pd.DataFrame(X, columns=names, copy=False)  # prices may go by these names
         learner.learn(X, y, order=self._order(learner, len(X), whole_stream and self.shuffle))
         self.learner_ = learner
 
@@ -99,8 +114,9 @@ class AttributeBudgetRegressor(RegressorMixin, _Buyer):
 class AttributeBudgetClassifier(Classifier, _Buyer):
     """Two or more classes, with probabilities, from a few attributes of each training row.
 
-    It is linear discriminant analysis, and one set of reads serves all the classes. It takes the
-    arguments of ``AttributeBudgetRegressor``; ``learner`` must be AdaptiveMoments or a subclass.
+    By default it is linear discriminant analysis with long-tailed columns bent, and ``coef_`` is
+    on those; ``bend=False`` keeps them straight. One set of reads serves all the classes. It takes
+    the arguments of ``AttributeBudgetRegressor``; ``learner`` is AdaptiveMoments or your own.
 
     Attributes:
         learner_: The trained OneVsRest, with its counters.
@@ -132,10 +148,10 @@ class AttributeBudgetClassifier(Classifier, _Buyer):
         if not self._learner_class().takes_classes:
             raise ValueError(
                 f"learner = {self.learner!r} predicts one number. Use 'adaptive-moments', "
-                "or AttributeBudgetRegressor on targets of ±1."
+                "your own AttributeLearner, or AttributeBudgetRegressor on targets of ±1."
             )
         if is_new:
-            learner = OneVsRest(self._fresh(X, whole_stream), len(classes))
+            learner = OneVsRest(self._fresh(X, whole_stream, bend=True), len(classes))
         else:
             learner = self._going_on()
         self._pass_over(learner, X, codes, whole_stream)

@@ -99,7 +99,7 @@ class Wrapper(BaseEstimator):
         changed = {
             key: value
             for key, value in self._keywords.items()
-            if key not in self._built_with or not np.array_equal(value, self._built_with[key])
+            if key not in self._built_with or not _is_same(value, self._built_with[key])
         }
         budgets = {
             key: changed.pop(key) for key in movable(self._learner_class()) if key in changed
@@ -180,3 +180,9 @@ def _codes(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
             f"y holds {strangers[:5]}, but the classes are {classes.tolist()}; nothing was learnt."
         )
     return np.array([position[label] for label in labels.tolist()])[which]
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    """Panels are ragged lists, which NumPy cannot compare."""
+    is_ragged = isinstance(a, list | tuple) and isinstance(b, list | tuple)
+    return a is b or (str(a) == str(b) if is_ragged else np.array_equal(a, b))

@@ -3,6 +3,7 @@
 ``index_put_`` does the adding: unlike ``scatter_add_``, it sums in a fixed order on CUDA too.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -34,7 +35,13 @@ def add_columns(state: State, class_sums: ClassSums | None, examples: Examples) 
         class_sums.class_counts.index_put_((run, y[run, step].long()), torch.ones_like(seen), True)
 
     run, step, _ = cells = known.nonzero(as_tuple=True)
-    column, x = columns[cells], values[cells]
+    add_cells(state, class_sums, run, columns[cells], values[cells], y[run, step])
+
+
+def add_cells(
+    state: State, class_sums: ClassSums | None, run: Tensor, column: Tensor, x: Tensor, y: Tensor
+) -> Tensor:
+    """Add a list of cells to their columns' sums, and return them less their origins."""
     marks = state.landmarks.view(-1, at.LANDMARKS)
     cell = run * state.slot.shape[1] + column
     place = torch.arange(len(cell), device=cell.device)
@@ -44,10 +51,12 @@ def add_columns(state: State, class_sums: ClassSums | None, examples: Examples) 
     x = x - marks[cell, at.ORIGIN]
     marks[:, at.LEAST].scatter_reduce_(0, cell, x, "amin")
     marks[:, at.GREATEST].scatter_reduce_(0, cell, x, "amax")
-    state.column_sums.index_put_((run, column), torch.stack(_terms(shifted[run, step], x), 1), True)
+    shifted = y - state.target_sums[run, at.ORIGIN]
+    state.column_sums.index_put_((run, column), torch.stack(_terms(shifted, x), 1), True)
     if class_sums:
         terms = torch.stack([torch.ones_like(x), x], 1)
-        class_sums.class_column_sums.index_put_((run, column, y[run, step].long()), terms, True)
+        class_sums.class_column_sums.index_put_((run, column, y.long()), terms, True)
+    return x
 
 
 def add_pairs(state: State, class_sums: ClassSums | None, examples: Examples) -> None:
@@ -60,8 +69,21 @@ def add_pairs(state: State, class_sums: ClassSums | None, examples: Examples) ->
     values = (values - state.landmarks[runs, columns, at.ORIGIN]).gather(2, source)
     i, j = torch.triu_indices(slots.shape[2], slots.shape[2], 1, device=slots.device)
     run, step, pair = (slots[..., j] >= 0).nonzero(as_tuple=True)
-    high, low = slots[run, step, i[pair]], slots[run, step, j[pair]]
-    u, v, y = values[run, step, i[pair]], values[run, step, j[pair]], y[run, step]
+    sides = [(run, step, side[pair]) for side in (i, j)]
+    pairs = [slots[side] for side in sides], [values[side] for side in sides]
+    add_products(state, class_sums, run, *pairs, y[run, step])
+
+
+def add_products(
+    state: State,
+    class_sums: ClassSums | None,
+    run: Tensor,
+    slots: Sequence[Tensor],
+    values: Sequence[Tensor],
+    y: Tensor,
+) -> None:
+    """Add a list of pairs: their higher and lower slots, and those values less their origins."""
+    (high, low), (u, v) = slots, values
     place = high * (high - 1) // 2 + low
     terms = [*_terms(y - state.target_sums[run, at.ORIGIN], u, v), u * v]
     state.pair_sums.index_put_((run, place), torch.stack(terms, 1), True)

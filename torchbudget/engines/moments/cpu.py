@@ -1,4 +1,6 @@
-"""The adaptive engine on the CPU: O(k log d + k²) a step, and O(d) a phase."""
+"""The adaptive engine on the CPU: O(k log d + k²) a step, and a pass over the sums a phase."""
+
+import math
 
 import numpy as np
 
@@ -18,6 +20,7 @@ def advance(
     columns = np.empty(most_reads, np.int64)
     values = np.empty(most_reads)
     scratch = np.empty(3 * len(settings.by_price))
+    notes = np.empty((int(math.sqrt(2.0 * state.pair_sums.shape[1])) + 1, at.NOTES))
     for run in runs:
         for step in range(block.order.shape[1]):
             if state.diverged[run] or record.fault[run, 0] >= 0:
@@ -42,7 +45,7 @@ def advance(
                 state.cost[run] += spent
                 if state.examples_seen[run] >= state.phase_end[run]:
                     n_affordable = _count_up_to(settings.sorted_prices, settings.budget[run])
-                    cpu_planning.renew(run, n_affordable, settings, state, scratch)
+                    cpu_planning.renew(run, n_affordable, settings, state, scratch, notes)
             if record.columns.shape[1]:
                 for i in range(n):
                     record.columns[run, step, i] = columns[i]

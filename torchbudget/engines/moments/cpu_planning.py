@@ -18,8 +18,10 @@ formulas = plain_formulas.compiled(host.inlined, lambda value: value, ops=_SCALA
 
 
 @host.helper
-def renew(run: int, n_affordable: int, settings: Parts, state: Parts, scratch: Array) -> None:
-    """``scratch`` holds three floats a column."""
+def renew(
+    run: int, n_affordable: int, settings: Parts, state: Parts, scratch: Array, notes: Array
+) -> None:
+    """``scratch`` holds three floats a column, and ``notes`` is [slots, NOTES]."""
     seen, read = float(state.examples_seen[run]), float(state.attributes_read[run])
     planned, most_read = float(settings.n_examples[run]), float(settings.max_attributes[run])
     horizon, length = formulas.next_phase(
@@ -27,7 +29,7 @@ def renew(run: int, n_affordable: int, settings: Parts, state: Parts, scratch: A
     )
     state.phase_end[run] = seen + length
 
-    d, n_slots = len(settings.by_price), int(math.sqrt(2.0 * state.pair_sums.shape[1])) + 1
+    d, n_slots = len(settings.by_price), len(notes)
     n_listed, uniform, surveying = formulas.focus(seen, horizon, read, float(d), float(n_slots))
     # The old lots are done with, and lend their room to the grades.
     grades = state.lots[run, 1:]
@@ -35,7 +37,9 @@ def renew(run: int, n_affordable: int, settings: Parts, state: Parts, scratch: A
         seen + state.extra_targets[run], state.target_sums[run, at.Y], state.target_sums[run, at.YY]
     )
     sums, marks = state.column_sums[run], state.landmarks[run]
-    _grade(sums, marks, deviation_y, settings.by_price, n_affordable, scratch, grades)
+    _regress(sums, marks, deviation_y, state.slot[run], scratch, notes)
+    _listen(state.pair_sums[run], notes)
+    _grade(scratch, notes, state.slot[run], settings.by_price, n_affordable, grades)
     n_listed = int(formulas.smaller(n_listed, float(n_affordable)))
     last_listed = _nth_largest(grades, n_listed)
     weight, total = scratch[:d], 0.0
@@ -48,15 +52,10 @@ def renew(run: int, n_affordable: int, settings: Parts, state: Parts, scratch: A
 
 
 @host.helper
-def _grade(
-    sums: Array,
-    marks: Array,
-    deviation_y: float,
-    by_price: Array,
-    n_affordable: int,
-    fits: Array,
-    grades: Array,
+def _regress(
+    sums: Array, marks: Array, deviation_y: float, slot: Array, fits: Array, notes: Array
 ) -> None:
+    """Leave each column's unit, signal and precision in ``fits``, and start the slots' notes."""
     excess = evidence = squared_evidence = 0.0
     for j in range(len(sums)):
         reads, y, yy = sums[j, at.READS], sums[j, at.Y], sums[j, at.YY]
@@ -69,11 +68,60 @@ def _grade(
         evidence += terms[1]
         squared_evidence += terms[2]
     prior = formulas.slope_prior(excess, evidence, squared_evidence)
-    for rank in range(len(sums)):
-        j = by_price[rank]
+    for j in range(len(sums)):
         unit, score, spread = fits[3 * j], fits[3 * j + 1], fits[3 * j + 2]
-        grade = formulas.grade(unit, score, formulas.precision(score, spread, prior))
-        grades[rank] = grade if rank < n_affordable else 0.0
+        precision = formulas.precision(score, spread, prior)
+        fits[3 * j + 1], fits[3 * j + 2] = score / precision, precision
+        if slot[j] >= 0:
+            note, signal = notes[slot[j]], score / precision
+            note[at.UNIT], note[at.SIGNAL], note[at.ECHO], note[at.COMPANY] = unit, signal, 0.0, 0.0
+            note[at.INTERCEPT], note[at.SLOPE] = formulas.line(
+                sums[j, at.READS], sums[j, at.Y], sums[j, at.X], unit, signal, deviation_y
+            )
+
+
+@host.helper
+def _listen(pair_sums: Array, notes: Array) -> None:
+    """Note each slot's echo and company."""
+    for high in range(len(notes)):
+        one = notes[high]
+        for low in range(high):
+            sums, other = pair_sums[high * (high - 1) // 2 + low], notes[low]
+            if sums[at.READS] == 0:
+                continue
+            product = formulas.residual_product(
+                sums[at.READS], sums[at.Y], sums[at.YY], sums[at.X], sums[at.XY],
+                sums[at.LOWER_X], sums[at.LOWER_XY], sums[at.PRODUCT],
+                one[at.INTERCEPT], one[at.SLOPE], other[at.INTERCEPT], other[at.SLOPE],
+            )  # fmt: skip
+            product = product * one[at.UNIT] * other[at.UNIT]
+            one[at.ECHO] += product * other[at.SIGNAL]
+            other[at.ECHO] += product * one[at.SIGNAL]
+            one[at.COMPANY] += sums[at.READS]
+            other[at.COMPANY] += sums[at.READS]
+    for i in range(len(notes)):
+        notes[i, at.ECHO] = formulas.echo(notes[i, at.ECHO], notes[i, at.COMPANY])
+
+
+@host.helper
+def _grade(
+    fits: Array, notes: Array, slot: Array, by_price: Array, n_affordable: int, grades: Array
+) -> None:
+    signals = agreement = echoes = 0.0
+    for i in range(len(notes)):
+        signal, echo, company = notes[i, at.SIGNAL], notes[i, at.ECHO], notes[i, at.COMPANY]
+        signals += company * signal * signal
+        agreement += company * signal * echo
+        echoes += company * echo * echo
+    multiple, scale = formulas.overlap(signals, agreement, echoes)
+    for rank in range(len(by_price)):
+        j = by_price[rank]
+        unit, signal, precision = fits[3 * j], fits[3 * j + 1], fits[3 * j + 2]
+        worth = formulas.size(signal)
+        if slot[j] >= 0:
+            added = formulas.size(scale * (signal - multiple * notes[slot[j], at.ECHO]))
+            worth += formulas.gain(worth, added, notes[slot[j], at.COMPANY])
+        grades[rank] = formulas.grade(unit, worth, precision) if rank < n_affordable else 0.0
 
 
 @host.helper

@@ -21,14 +21,18 @@ _OWN_PRIOR = 0.5
 
 # A column's merit is its signal plus this many standard errors.
 _OPTIMISM = 0.5
+# Once it has been read beside others this often, half of this share of its signal gives way to
+# what it adds to them. A column's echo counts against a few reads of none.
+_COMPANY_FOR_HALF, _JOINT_SHARE, _ECHO_PRIOR = 300.0, 0.6, 30.0
+_MOST_OVERLAP = 9.0
 # What a column that has never varied keeps of its merit.
 _IF_CONSTANT = 0.25
 # Merits are ranked as whole numbers, so that equal ones are equal on every backend.
 _GRADES_A_UNIT = 2.0**20
 _MOST_MERIT = 1000.0
 GRADE_BITS = 30
-# A tracked column keeps its place until another's grade is a tenth higher.
-NEWCOMER, INCUMBENT = 10, 11
+# A tracked column keeps its place until another's grade is a fifth higher.
+NEWCOMER, INCUMBENT = 10, 12
 
 _PHASES = 12.0
 SHORTEST_PHASE = 16.0
@@ -99,9 +103,61 @@ def precision(score: Any, spread: Any, prior: Any) -> Any:
     return spread + 1 / (prior + _OWN_PRIOR * surprise / (spread + 1))
 
 
-def grade(unit: Any, score: Any, certainty: Any) -> Any:
+def line(reads: Any, y: Any, x: Any, unit: Any, signal: Any, deviation_y: Any) -> Any:
+    """Return a column's intercept and slope, for x and y less their origins."""
+    slope = ratio(ratio(signal, unit), deviation_y)
+    return ratio(x - slope * y, reads), slope
+
+
+def residual_product(
+    n: Any,
+    y: Any,
+    yy: Any,
+    u: Any,
+    uy: Any,
+    v: Any,
+    vy: Any,
+    uv: Any,
+    a: Any,
+    b: Any,
+    c: Any,
+    e: Any,
+) -> Any:
+    """Return Σrs from a pair's sums, for the residuals r = u − a − b·y and s = v − c − e·y."""
+    return uv - a * v - b * vy - c * (u - a * n - b * y) - e * (uy - a * y - b * yy)
+
+
+def echo(products: Any, company: Any) -> Any:
+    """Return how a column's residual moves with those of its companions, weighted by their signals.
+
+    What the echo explains of a signal, the others have said already. The rest is one step toward
+    Ψ⁻¹·signal, at the cost of one pass over the pairs.
+    """
+    return products / (company + _ECHO_PRIOR)
+
+
+def overlap(signals: Any, agreement: Any, echoes: Any) -> Any:
+    """Return the echo's multiple that best fits the signals, and what scales the rest to them.
+
+    The arguments are sums of signal², signal·echo and echo², weighted by company.
+    """
+    multiple = smaller(larger(ratio(agreement, echoes), 0.0), _MOST_OVERLAP)
+    rest = signals - multiple * (2 * agreement - multiple * echoes)
+    return multiple, ops.sqrt(ratio(signals, larger(rest, 0.0) + 0.01 * signals))
+
+
+def gain(alone: Any, added: Any, company: Any) -> Any:
+    """Return how far a column's merit moves, from the size of its signal to that of its news."""
+    return _JOINT_SHARE * company / (company + _COMPANY_FOR_HALF) * (added - alone)
+
+
+def size(value: Any) -> Any:
+    return larger(value, -value)
+
+
+def grade(unit: Any, worth: Any, certainty: Any) -> Any:
     """Return how much a column may yet be worth, from 1 to 2**GRADE_BITS even if given NaN."""
-    merit = larger(score, -score) / certainty + _OPTIMISM / ops.sqrt(certainty)
+    merit = larger(worth, 0.0) + _OPTIMISM / ops.sqrt(certainty)
     merit = smaller(ops.where(unit > 0, merit, merit * _IF_CONSTANT), _MOST_MERIT)
     return ops.floor(merit * _GRADES_A_UNIT + 1.5)
 

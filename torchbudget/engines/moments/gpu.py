@@ -22,13 +22,14 @@ def advance(
         return
     n_slots = parts.count_slots(state.pair_sums)
     freed = state.slot.new_empty(n_runs, n_slots)
+    notes = state.cost.new_empty(n_runs, n_slots, parts.NOTES)
     smaller_tile = 0
     for tile, warps in WARPS_BY_TILE.items():
         if smaller_tile < most_reads:
             gpu.launch(
                 adaptive_steps,
                 (n_runs,),
-                *(block, settings, state, record, gpu.constants(variant), freed),
+                *(block, settings, state, record, gpu.constants(variant), freed, notes),
                 *(n_features, n_slots, block.y.shape[1], block.n_steps, n_traced, most_reads),
                 *(smaller_tile, tile, warps * gpu.WARP),
                 warps=warps,
@@ -47,6 +48,7 @@ def adaptive_steps(
     record: Record,
     variant: Variant,
     freed: Value,
+    notes: Value,
     n_features: Value,
     n_slots: Value,
     n_rows: Value,
@@ -72,6 +74,7 @@ def adaptive_steps(
         state.column_sums + first * at.COLUMN_SUMS,
         state.pair_sums + index * n_slots * (n_slots - 1) // 2 * at.PAIR_SUMS,
         freed + index * n_slots,
+        notes + index * n_slots * at.NOTES,
     )
     order = block.order + tl.load(block.stream + index) * n_steps
     targets = block.y + tl.load(block.target + index) * n_rows

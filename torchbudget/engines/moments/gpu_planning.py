@@ -22,6 +22,7 @@ vars(at).update(
         if type(value) in (int, float)
     }
 )
+_SLOTS_AT_ONCE = tl.constexpr(8)
 
 
 class Run(NamedTuple):
@@ -36,6 +37,7 @@ class Run(NamedTuple):
     column_sums: Any
     pair_sums: Any
     freed: Any  # room for the slots that change hands
+    notes: Any  # room for parts.NOTES of each slot
 
 
 @triton.jit
@@ -109,15 +111,94 @@ def _grade(
         evidence += tl.sum(second)
         squared_evidence += tl.sum(third)
     prior = formulas.slope_prior(excess, evidence, squared_evidence)
+    _start_notes(run, deviation_y, prior, tile)
+    multiple, scale = _listen(run, tile)
     for start in range(0, run.n_features, tile):
         ranks = start + tl.arange(0, tile)
         present = ranks < run.n_features
         listed = tl.load(settings.by_price + ranks, present, 0)
         unit, score, spread = _regress(run, listed, present, deviation_y)
-        grades = formulas.grade(unit, score, formulas.precision(score, spread, prior))
+        precision, slots = (
+            formulas.precision(score, spread, prior),
+            tl.load(run.slot + listed, present, -1),
+        )
+        notes, signal = run.notes + slots * at.NOTES, score / precision
+        added = formulas.size(scale * (signal - multiple * tl.load(notes + at.ECHO, slots >= 0, 0)))
+        worth, company = formulas.size(signal), tl.load(notes + at.COMPANY, slots >= 0, 0)
+        worth += tl.where(slots >= 0, formulas.gain(worth, added, company), 0)
+        grades = formulas.grade(unit, worth, precision)
         grades = tl.where(ranks < n_affordable, grades, 0).to(tl.int64)
         tl.store(run.lots + 1 + ranks, grades, present)
     tl.debug_barrier()
+
+
+@triton.jit
+def _start_notes(run: Run, deviation_y: Value, prior: Value, tile: tl.constexpr) -> None:
+    for start in range(0, run.n_features, tile):
+        columns = start + tl.arange(0, tile)
+        slots = tl.load(run.slot + columns, columns < run.n_features, -1)
+        tracked, notes = slots >= 0, run.notes + slots * at.NOTES
+        unit, score, spread = _regress(run, columns, tracked, deviation_y)
+        signal = score / formulas.precision(score, spread, prior)
+        sums = run.column_sums + columns * at.COLUMN_SUMS
+        reads, y = tl.load(sums + at.READS, tracked, 0), tl.load(sums + at.Y, tracked, 0)
+        x = tl.load(sums + at.X, tracked, 0)
+        intercept, slope = formulas.line(reads, y, x, unit, signal, deviation_y)
+        tl.store(notes + at.UNIT, unit, tracked)
+        tl.store(notes + at.SIGNAL, signal, tracked)
+        tl.store(notes + at.INTERCEPT, intercept, tracked)
+        tl.store(notes + at.SLOPE, slope, tracked)
+    tl.debug_barrier()
+
+
+@triton.jit
+def _listen(run: Run, tile: tl.constexpr) -> Parts:
+    """Note each slot's echo and company, and return their ``formulas.overlap``."""
+    signals, agreement, echoes = real(0), real(0), real(0)
+    for first in range(0, run.n_slots, _SLOTS_AT_ONCE):
+        own = first + tl.arange(0, _SLOTS_AT_ONCE)
+        products = tl.zeros([_SLOTS_AT_ONCE], tl.float64)
+        company = tl.zeros([_SLOTS_AT_ONCE], tl.float64)
+        for start in range(0, run.n_slots, tile):
+            terms, reads = _pair_terms(run, own[:, None], start + tl.arange(0, tile)[None, :])
+            products += tl.sum(terms, 1)
+            company += tl.sum(reads, 1)
+        present, notes = own < run.n_slots, run.notes + own * at.NOTES
+        signal, echo = tl.load(notes + at.SIGNAL, present, 0), formulas.echo(products, company)
+        tl.store(notes + at.ECHO, echo, present)
+        tl.store(notes + at.COMPANY, company, present)
+        signals += tl.sum(company * signal * signal)
+        agreement += tl.sum(company * signal * echo)
+        echoes += tl.sum(company * echo * echo)
+    tl.debug_barrier()
+    return formulas.overlap(signals, agreement, echoes)
+
+
+@triton.jit
+def _pair_terms(run: Run, own: Value, other: Value) -> Parts:
+    """Return each pair's part of the first slot's echo, and its reads."""
+    high, low = tl.maximum(own, other), tl.minimum(own, other)
+    there = (low < high) & (high < run.n_slots)
+    sums = run.pair_sums + (high.to(tl.int64) * (high - 1) // 2 + low) * at.PAIR_SUMS
+    upper, lower = run.notes + high * at.NOTES, run.notes + low * at.NOTES
+    reads = tl.load(sums + at.READS, there, 0)
+    product = formulas.residual_product(
+        reads,
+        tl.load(sums + at.Y, there, 0),
+        tl.load(sums + at.YY, there, 0),
+        tl.load(sums + at.X, there, 0),
+        tl.load(sums + at.XY, there, 0),
+        tl.load(sums + at.LOWER_X, there, 0),
+        tl.load(sums + at.LOWER_XY, there, 0),
+        tl.load(sums + at.PRODUCT, there, 0),
+        tl.load(upper + at.INTERCEPT, there, 0),
+        tl.load(upper + at.SLOPE, there, 0),
+        tl.load(lower + at.INTERCEPT, there, 0),
+        tl.load(lower + at.SLOPE, there, 0),
+    )
+    units = tl.load(upper + at.UNIT, there, 0) * tl.load(lower + at.UNIT, there, 0)
+    signal = tl.load(run.notes + other * at.NOTES + at.SIGNAL, other < run.n_slots, 0)
+    return product * units * signal, reads
 
 
 @triton.jit

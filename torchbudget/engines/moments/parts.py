@@ -18,6 +18,9 @@ READS, Y, YY, X, XY, XX, LOWER_X, LOWER_XY, LOWER_XX, PRODUCT = range(10)
 COLUMN_SUMS, PAIR_SUMS = XX + 1, PRODUCT + 1
 ORIGIN, LEAST, GREATEST = range(3)
 TARGET_SUMS, LANDMARKS = YY + 1, GREATEST + 1
+# What a kernel notes of each slot while it plans.
+UNIT, SIGNAL, INTERCEPT, SLOPE, ECHO, COMPANY = range(6)
+NOTES = COMPANY + 1
 READ_TILES = (32, 256, 1024)  # on a card, a run takes the least tile that holds its reads
 CLAIM_BITS = 61  # a grade, times a bonus below 16, times the number of columns
 

@@ -1,7 +1,7 @@
 """Between phases, a run decides how often to read each column, and which to track. Plain torch.
 
-The plan reads the columns' own sums alone, so it costs O(d) and needs no matrix. Columns stand in
-order of price here, as they do in ``lots``.
+The plan takes one pass over the sums, and solves no system. Columns stand in order of price here,
+as they do in ``lots``.
 """
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchbudget.engines.moments import formulas
 from torchbudget.engines.moments.parts import ClassSums, Settings, State, count_slots
-from torchbudget.engines.moments.solvers import classes, columns
+from torchbudget.engines.moments.solvers import adaptive, cells_a_batch, classes
 
 
 def start(settings: Settings, state: State) -> None:
@@ -58,7 +58,13 @@ def retrack(settings: Settings, state: State, class_sums: ClassSums | None) -> N
 
 def _grades(settings: Settings, state: State, class_sums: ClassSums | None) -> Tensor:
     """Return them in order of price, with 0 for a column that is not to be drawn."""
-    grades = classes.grades(state, class_sums) if class_sums else columns.grades(state)
+    size = max(4 * cells_a_batch(state.slot.device) // (state.pair_sums.shape[1] + 1), 1)
+    batches = []
+    for first in range(0, len(state.slot), size):
+        some = State(*(part[first : first + size] for part in state))
+        by_class = class_sums and ClassSums(*(part[first : first + size] for part in class_sums))
+        batches.append(classes.grades(some, by_class) if by_class else adaptive.grades(some))
+    grades = torch.cat(batches)
     return grades[:, settings.by_price].where(settings.sorted_prices <= settings.budget[:, None], 0)
 
 

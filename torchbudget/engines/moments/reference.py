@@ -1,5 +1,5 @@
 """The adaptive engine in plain torch. Within a phase no draw depends on the data, so every step of
-a chunk is drawn and summed at once. Only this takes ``Purchases`` and several classes."""
+a chunk is drawn and summed at once. Only this takes ``Purchases``, classes and bends."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchbudget.engines.block import Block
-from torchbudget.engines.moments import adding, draws, planning
+from torchbudget.engines.moments import adding, bending, draws, planning
 from torchbudget.engines.moments.parts import (
     LARGEST_VALUE,
     ClassSums,
@@ -31,6 +31,7 @@ class _Call(NamedTuple):
     variant: Variant
     terms: Purchases | None
     class_sums: ClassSums | None
+    bends: bending.Bends | None
 
 
 def advance(
@@ -41,9 +42,10 @@ def advance(
     variant: Variant,
     terms: Purchases | None = None,
     class_sums: ClassSums | None = None,
+    bends: bending.Bends | None = None,
 ) -> None:
     """Runs go in groups of like k, since a draw's operations grow with the group's largest."""
-    call = _Call(block, settings, state, record, variant, terms, class_sums)
+    call = _Call(block, settings, state, record, variant, terms, class_sums, bends)
     groups: dict[int, list[int]] = {}
     reads = settings.reads.tolist()
     for run, k in enumerate(reads):
@@ -63,7 +65,9 @@ def _advance_copies(call: _Call, runs: Tensor) -> None:
         name: part[runs] for name, part in settings._asdict().items() if name not in _SHARED_BY_RUNS
     }
     changed = {
-        name: part for name in ("state", "record", "class_sums") if (part := getattr(call, name))
+        name: part
+        for name in ("state", "record", "class_sums", "bends")
+        if (part := getattr(call, name))
     }
     copies = {name: part._make(field[runs] for field in part) for name, part in changed.items()}
     block = block._replace(stream=block.stream[runs], target=block.target[runs])
@@ -74,7 +78,7 @@ def _advance_copies(call: _Call, runs: Tensor) -> None:
 
 
 def _advance_alike(call: _Call) -> None:
-    block, settings, state, record, variant, terms, class_sums = call
+    block, settings, state, record, variant, terms, class_sums, _ = call
     n_runs, _, width = record.columns.shape
     cells = width + min(width, count_slots(state.pair_sums)) ** 2
     cells += len(settings.by_price) if terms and len(terms.fees) else 0
@@ -108,7 +112,7 @@ def _draw(call: _Call, count: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _advance_chunk(call: _Call, position: Tensor, length: Tensor, n_steps: int) -> None:
-    block, settings, state, record, variant, terms, class_sums = call
+    block, settings, state, record, variant, terms, class_sums, bends = call
     offset = torch.arange(n_steps, device=length.device)
     step = (position[:, None] + offset).clamp(max=block.n_steps - 1)  # [runs, steps]
     rows = block.order[block.stream[:, None], step]
@@ -144,6 +148,12 @@ def _advance_chunk(call: _Call, position: Tensor, length: Tensor, n_steps: int) 
     record.fault[run] = torch.stack([rows[run, at], culprit], 1)
 
     examples = adding.Examples(live, y, known & live[..., None], columns, values)
+    if bends:
+        if not bending.is_settled(bends):
+            n_summed = bends.first_count.clone()
+            bending.record(bends, examples)
+            bending.refit(bends, state, class_sums, n_summed)
+        examples = bending.applied(bends, examples)
     adding.add_columns(state, class_sums, examples)
     adding.add_pairs(state, class_sums, examples)
     state.examples_seen.add_(live.sum(1))

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from torchbudget.engines.moments.parts import ORIGIN
+from torchbudget.engines.moments import formulas
+from torchbudget.engines.moments.parts import ORIGIN, State
 from torchbudget.engines.moments.solvers import covariance
 from torchbudget.engines.moments.solvers.columns import Columns, Sums, regress, target_moments
 from torchbudget.engines.moments.solvers.covariance import Gaussian, Table
@@ -19,6 +20,16 @@ def solve(*buffers: Tensor) -> Tensor:
 
 def gaussian(*buffers: Tensor) -> Gaussian:
     return Gaussian(*map(torch.cat, zip(*covariance.in_batches(_gaussian, buffers), strict=True)))
+
+
+def grades(state: State) -> Tensor:
+    columns, table = regress(state), Table.of(state)
+    own = Columns(*map(table.own, columns))
+    n, y, yy, u, uy, _, v, vy, _, uv = state.pair_sums.unbind(2)
+    (a, c), (b, e) = table.sides(own.intercept), table.sides(own.slope)
+    products = formulas.residual_product(n, y, yy, u, uy, v, vy, uv, a, b, c, e)
+    gains = covariance.gains(state, table, own.unit, own.signal[..., None], products)
+    return formulas.grade(columns.unit, columns.signal.abs() + gains, columns.precision)
 
 
 def _weights(*buffers: Tensor) -> Tensor:
@@ -60,5 +71,5 @@ def _residual_sums(pair_sums: Tensor, table: Table, own: Columns) -> tuple[Tenso
     (a, c), (b, e) = table.sides(own.intercept), table.sides(own.slope)
     r, ry = u - a * n - b * y, uy - a * y - b * yy
     s, sy = v - c * n - e * y, vy - c * y - e * yy
-    rs = uv - a * v - b * vy - c * r - e * ry
+    rs = formulas.residual_product(n, y, yy, u, uy, v, vy, uv, a, b, c, e)
     return rs, uu - a * (u + r) - b * (uy + ry), vv - c * (v + s) - e * (vy + sy)

@@ -32,8 +32,12 @@ class _Means(NamedTuple):
 
 
 def grades(state: at.State, class_sums: ClassSums) -> Tensor:
-    means = _regress(state, class_sums)
-    return formulas.grade(means.unit, means.spread.sqrt() * means.certainty, means.certainty)
+    means, table = _regress(state, class_sums), Table.of(state)
+    own = _Means(*map(table.own, means))
+    products = _residual_products(state, class_sums, *_side_means(table, own))
+    signal = own.signal / own.signal.shape[2] ** 0.5
+    worth = means.spread.sqrt() + covariance.gains(state, table, own.unit, signal, products)
+    return formulas.grade(means.unit, worth, means.certainty)
 
 
 def solve(*buffers: Tensor) -> Tensor:
@@ -67,7 +71,7 @@ def _regress(sums: Sums | at.State, class_sums: ClassSums) -> _Means:
 
 
 def _weights(*buffers: Tensor) -> Tensor:
-    sums, table, own, shares, noise = _fit(buffers)
+    sums, table, own, shares, noise = _fit(buffers, for_weights=True)
     caution = covariance.caution(table.own(sums.column_sums[..., at.READS]))[..., None]
     direction = covariance.solved(noise, own.signal) * caution  # [runs, slots, classes]
     weight = direction * own.unit[..., None]
@@ -89,7 +93,9 @@ def _gaussian(*buffers: Tensor) -> Gaussian:
     return Gaussian(table.tracked, mean, loading, residual, shares, target_covariance)
 
 
-def _fit(buffers: tuple[Tensor, ...]) -> tuple[Sums, Table, _Means, Tensor, Tensor]:
+def _fit(
+    buffers: tuple[Tensor, ...], for_weights: bool = False
+) -> tuple[Sums, Table, _Means, Tensor, Tensor]:
     """Return the tracked columns' means, the classes' shares, and Ψ."""
     n_sums = len(Sums._fields)
     sums, class_sums = Sums(*buffers[:n_sums]), ClassSums(*buffers[n_sums:])
@@ -97,13 +103,33 @@ def _fit(buffers: tuple[Tensor, ...]) -> tuple[Sums, Table, _Means, Tensor, Tens
     own = _Means(*map(table.own, _regress(sums, class_sums)))
     shares = class_sums.class_counts + _UNSEEN_CLASS
     shares /= shares.sum(1, keepdim=True)
-    a, c = table.sides(own.centre[..., None] + ratio(own.signal, own.unit[..., None]))
+    a, c = _side_means(table, own)
     n, u, v = class_sums.class_pair_sums.unbind(3)
     residuals = (
-        sums.pair_sums[..., at.PRODUCT] - (a * v + c * (u - a * n)).sum(2),
+        _residual_products(sums, class_sums, a, c),
         sums.pair_sums[..., at.XX] - (a * (2 * u - a * n)).sum(2),
         sums.pair_sums[..., at.LOWER_XX] - (c * (2 * v - c * n)).sum(2),
     )
     explained = own.signal * shares.sqrt()[:, None]
-    noise = covariance.estimate(sums, table, own.unit, explained, own.significance, residuals)
+    noise = covariance.estimate(
+        sums,
+        table,
+        own.unit,
+        explained,
+        own.significance,
+        residuals,
+        for_weights and shares.shape[1] > 2,
+    )
     return sums, table, own, shares, noise
+
+
+def _side_means(table: Table, own: _Means) -> tuple[Tensor, Tensor]:
+    """Return each class's mean of a pair's two columns, [runs, pairs, classes]."""
+    return table.sides(own.centre[..., None] + ratio(own.signal, own.unit[..., None]))
+
+
+def _residual_products(
+    sums: Sums | at.State, class_sums: ClassSums, a: Tensor, c: Tensor
+) -> Tensor:
+    n, u, v = class_sums.class_pair_sums.unbind(3)
+    return sums.pair_sums[..., at.PRODUCT] - (a * v + c * (u - a * n)).sum(2)

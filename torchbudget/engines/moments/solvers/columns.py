@@ -20,6 +20,7 @@ class Sums(NamedTuple):
     landmarks: Tensor
     column_sums: Tensor
     pair_sums: Tensor
+    compares_sizes: Tensor  # [runs], bool: whether `tails` may take columns to share a unit
 
 
 class Columns(NamedTuple):
@@ -50,11 +51,6 @@ def regress(sums: Sums | at.State, most_excess: float = math.inf) -> Columns:
     excess, *evidence = formulas.testimony(unit, score, spread)
     totals = (term.sum(1, keepdim=True) for term in (excess.clamp(max=most_excess), *evidence))
     precision = formulas.precision(score, spread, formulas.slope_prior(*totals))
-    slope = ratio(ratio(score / precision, unit), deviation_y)
-    intercept, significance = ratio(x - slope * y, reads), (ratio(score**2, spread) - 1) / 2**0.5
+    intercept, slope = formulas.line(reads, y, x, unit, score / precision, deviation_y)
+    significance = (ratio(score**2, spread) - 1) / 2**0.5
     return Columns(reads, intercept, slope, unit, score / precision, precision, significance)
-
-
-def grades(state: at.State) -> Tensor:
-    columns = regress(state)
-    return formulas.grade(columns.unit, columns.signal * columns.precision, columns.precision)

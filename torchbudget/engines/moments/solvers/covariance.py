@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torchbudget.engines.moments import formulas
 from torchbudget.engines.moments.formulas import ratio
-from torchbudget.engines.moments.parts import READS, count_slots
+from torchbudget.engines.moments.parts import READS, State, count_slots
 from torchbudget.engines.moments.solvers import cells_a_batch, definite, tails
 from torchbudget.engines.moments.solvers.columns import Sums
 
@@ -23,6 +24,11 @@ _READS_TO_STAND_ALONE = 100.0
 _SHARED_FACTOR = 0.3
 # The weight of the log-determinant barrier, for each column in play.
 _BARRIER = 0.35
+# With several classes and more than this many columns in play, the eigenvalues that are only noise
+# form a band. They are levelled, by a narrower barrier on a lowered spectrum and a floor under it.
+# These three are in units of the barrier's root, and apply in full from half as many columns more.
+_BAND_FROM, _NARROWING, _LOWERING, _FLOOR = 128.0, 0.47, 1.3, 0.2
+_WIDENING = 2.0  # of all of Ψ then, or the probabilities would be far too sure
 # A few close reads can understate a column's spread any amount. At this many it gets half its
 # weight, and with fewer none.
 _FEW_READS = 5.0
@@ -48,7 +54,7 @@ class Table(NamedTuple):
     low: Tensor
 
     @classmethod
-    def of(cls, sums: Sums) -> "Table":
+    def of(cls, sums: Sums | State) -> "Table":
         n_slots = count_slots(sums.pair_sums)
         pairs = torch.tril_indices(n_slots, n_slots, -1, device=sums.slot.device)
         return cls(sums.slot.topk(n_slots).indices.flip(1), *pairs)
@@ -84,6 +90,7 @@ def estimate(
     signal: Tensor,
     significance: Tensor,
     residuals: tuple[Tensor, Tensor, Tensor],
+    levels_noise: bool = False,
 ) -> Tensor:
     """Return Ψ without units, or NaN for a run whose sums are out of range.
 
@@ -95,6 +102,7 @@ def estimate(
         signal: [runs, slots, targets], whose products are the covariance that the target explains.
         significance: [runs, slots]: how far each column's signal stands out from noise.
         residuals: Each pair's sum of residual products, then of each side's squares, in raw units.
+        levels_noise: Suit Ψ to weights for several classes, rather than to a law of the rows.
     """
     (products, high_squares, low_squares), (high_unit, low_unit) = residuals, table.sides(unit)
     # Dividing by the pair's own variances, not by its count, makes a strong correlation precise.
@@ -116,12 +124,33 @@ def estimate(
     barrier = _BARRIER * (in_play - 1).clamp_min(1e-3)
     # One matrix that is not finite would fail the whole batch.
     is_sound = correlation.abs().sum((1, 2), keepdim=True) < _IMPLAUSIBLE
-    covariance = definite.with_barrier((correlation * trust).where(is_sound, 0), barrier) / trust
+    band = (2 * in_play / _BAND_FROM - 2).clamp(0, 1) * levels_noise
+    scaled, root = (correlation * trust).where(is_sound, 0), barrier.sqrt()
+    scaled.diagonal(dim1=1, dim2=2).sub_(_LOWERING * band * root)
+    covariance = definite.with_barrier(scaled, barrier * (1 - _NARROWING * band) ** 2)
+    covariance.diagonal(dim1=1, dim2=2).add_(_FLOOR * band * root)
+    covariance *= (1 + _WIDENING * band[..., None]) / trust
+    evidence_of_signal = signal.square().sum(2), significance
     hidden = tails.hidden_variance(
-        own_sums, table.own(sums.landmarks), unit, signal.square().sum(2), significance
+        own_sums, table.own(sums.landmarks), unit, *evidence_of_signal, sums.compares_sizes
     )
     covariance.diagonal(dim1=1, dim2=2).add_(hidden)
     return covariance.where(is_sound, torch.nan)
+
+
+def gains(state: State, table: Table, unit: Tensor, signal: Tensor, products: Tensor) -> Tensor:
+    """Return how far each column's merit moves toward what it adds to the others, [runs, features].
+
+    ``products`` holds each pair's sum of residual products. The rest is as for ``estimate``.
+    """
+    high_unit, low_unit = table.sides(unit)
+    company = table.symmetric(state.pair_sums[..., READS]).sum(2, keepdim=True)
+    echo = formulas.echo(table.symmetric(products * high_unit * low_unit) @ signal, company)
+    terms = signal * signal, signal * echo, echo * echo
+    multiple, scale = formulas.overlap(*((company * t).sum((1, 2), keepdim=True) for t in terms))
+    added = (scale * (signal - multiple * echo)).norm(dim=2)
+    gain = formulas.gain(signal.norm(dim=2), added, company[..., 0])
+    return gain.new_zeros(state.slot.shape).scatter_(1, table.tracked, gain)
 
 
 def solved(covariance: Tensor, signal: Tensor) -> Tensor:

@@ -37,7 +37,12 @@ _IF_FAR_SMALLER, _PROOF_IF_FAR_SMALLER, _READS_IF_FAR_SMALLER = 0.03, 60.0, 400.
 
 
 def hidden_variance(
-    sums: Tensor, landmarks: Tensor, unit: Tensor, strength: Tensor, significance: Tensor
+    sums: Tensor,
+    landmarks: Tensor,
+    unit: Tensor,
+    strength: Tensor,
+    significance: Tensor,
+    compares_sizes: Tensor,
 ) -> Tensor:
     """Return it in units of the residual's variance, [runs, columns].
 
@@ -80,6 +85,7 @@ def hidden_variance(
     proof = (significance / _PROOF_IF_FAR_SMALLER) ** 6 + (reads / _READS_IF_FAR_SMALLER) ** 6
     doubt = _IF_FAR_SMALLER * _times_smaller(squares / reads)
     by_size += doubt / (1 + doubt * proof)
+    by_size = by_size.where(compares_sizes[:, None], 0)
     # The range of n normal reads is about √(6·ln n) deviations.
     tail = (ratio((above + below) ** 2, squares) - 6 * reads.log() / reads).clamp_min(0)
     plain = _IF_STRONG * tail * strength + _PLAIN_READS / (reads + _FEW)
