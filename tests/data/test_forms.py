@@ -170,6 +170,9 @@ def test_a_folder_is_a_table(tmp_path):
     assert (table.names, table.text(0), table.holds) == (["path"], ["a.TXT", "b/2.txt"], "texts")
     assert table.documents(0) == ["in a.TXT", "in b/2.txt"]
     assert "notes.pdf" in table.notes[0]
+    (tmp_path / "c.txt").write_bytes(b"caf\xe9")
+    assert opened(tmp_path).documents(0)[2] == ""
+    assert re.search(r"c\.txt.*`encoding`.*skipped", opened(tmp_path).notes[1])
 
 
 PIECES = [*"\"',;|\t\n =#é字😀", "\r\n", "ab", "a b", "007", "1.10", "NA", "Total", "Note: "]

@@ -128,3 +128,9 @@ def test_a_spec_learns_from_free_text(started, read):
         read(frame.to_csv(index=False), target="sick")
     data, keys, _ = started(frame.to_csv(index=False), for_samplers=True)
     assert (keys["free_text"], accuracy(data.x.to_dense().numpy())) == (["note"], 1)
+
+
+def test_two_digits_in_later_rows_are_a_year_near_the_training_rows():
+    born = pd.DataFrame({"born": pd.to_datetime([f"{year}-03-14" for year in range(1920, 1990)])})
+    preparation = fit_preparation(born).preparation
+    assert preparation.coded({"born": "14/3/30"})[0] == preparation.coded(born[10:11])[0]

@@ -181,7 +181,8 @@ class Preparation:
         self, table: Table, positions: list[int], warnings: list[str]
     ) -> tuple[Parts, np.ndarray]:
         values = read_as_trained(table, positions, self.plain_columns, self.keys, warnings)
-        parts, is_usable = Parts(values), ~table.is_empty
+        is_usable = np.array(list(map(bool, table.contents))) if table.contents else ~table.is_empty
+        parts = Parts(values)
         if texts := positions[len(values) :]:
             are_images = self.columns[-1].kind == "images"
             if are_images != (table.holds == "images"):

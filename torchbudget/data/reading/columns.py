@@ -122,6 +122,8 @@ def _read(cells: Cells, column: Column, keys: ReadingKeys) -> Values:
         order = column.day_first if keys.day_first is None else keys.day_first
         first_year = keys.first_year or column.first_year or dates.first_year_of(cells)
         numbers, order = dates.read_dates(cells, order, first_year or dates.POSIX_FIRST_YEAR)
+        if first_year is None and not cells.is_gap.all():  # for two digits in later rows
+            first_year = min(max(1920 + int(np.nanmedian(numbers) // 365.25), 1700), 2100)
         column = replace(column, day_first=order, first_year=first_year)
     elif column.kind == "times":
         numbers = dates.read_times(cells)

@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from torchbudget.data.disk import COMPRESSED, opened_text, stamp
+from torchbudget.data.disk import COMPRESSED, opened_text, read_text, stamp
 from torchbudget.data.reading.arrays import read_npz, read_parquet
 from torchbudget.data.reading.delimited import read_delimited, read_written
 from torchbudget.data.reading.libsvm import looks_like_libsvm
@@ -32,6 +32,7 @@ _FORMATS: dict[str, Format] = {
     ".xlsm": "xlsx",
     ".arff": "arff",
 }
+_LARGEST_TEXT = 2**25
 _UNREAD = (".xls", ".ods", ".json", ".jsonl", ".npy", ".pkl", ".pt", ".tar")
 
 
@@ -57,7 +58,7 @@ def open_table(
     """
     path, reading = Path(path).expanduser(), Reading(keys, guesses=True, known=known, like=like)
     if path.is_dir():
-        return replace(_folder(path), keys=keys)
+        return _folder(path, keys)
     stamp(path)
     table, *test = _read(path, reading, None)
     if test:
@@ -109,7 +110,7 @@ def _read(path: Path, reading: Reading, spelt: Collection[int | str] | None) -> 
     raise DataError(f"{path} is a LIBSVM file, but a table with columns is needed.")
 
 
-def _folder(path: Path) -> Table:
+def _folder(path: Path, keys: ReadingKeys) -> Table:
     """Return its images or its texts, whichever are more, at any depth. Hidden files are left."""
     from torchbudget.data.encoders import IMAGE_SUFFIXES
 
@@ -128,8 +129,20 @@ def _folder(path: Path) -> Table:
     note = (
         f"In {path}, these are not {holds} under a UTF-8 name, and were skipped: {listed(skipped)}."
     )
-    column, notes = pa.chunked_array([rows], TEXT), (note,) * bool(skipped)
-    return Table(path, ["path"], [column], rows.__getitem__, notes=notes, holds=holds)
+    column, notes = pa.chunked_array([rows], TEXT), [note] * bool(skipped)
+    contents = [_document(path / name, keys, notes) for name in rows] if rows is texts else None
+    table = Table(path, ["path"], [column], rows.__getitem__, notes=tuple(notes), keys=keys)
+    return replace(table, holds=holds, contents=contents)
+
+
+def _document(path: Path, keys: ReadingKeys, notes: list[str]) -> str:
+    try:
+        if stamp(path).size > _LARGEST_TEXT:
+            raise DataError(f"{path} is over {_LARGEST_TEXT >> 20} MB.")
+        return read_text(path, keys.encoding).strip()
+    except DataError as fault:
+        notes.append(f"{fault} It was skipped.")
+        return ""
 
 
 def _aligned(test: Table, train: Table) -> Table:

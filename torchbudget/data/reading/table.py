@@ -12,7 +12,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torchbudget.data.disk import read_text
 from torchbudget.data.reading.options import (
     ReadingKeys,
     is_position,
@@ -44,6 +43,7 @@ class Table:
     has_row_names: bool = False
     keys: ReadingKeys = field(default_factory=ReadingKeys)  # those that it was opened with
     holds: Literal["images", "texts"] | None = None  # of a folder, whose one column is the paths
+    contents: list[str] | None = None  # of its texts, with "" for one that cannot be read
 
     def __post_init__(self) -> None:
         if not self.columns or not len(self):
@@ -112,9 +112,7 @@ class Table:
 
     def documents(self, index: int) -> list[str]:
         """Return a column's texts, or those of a folder's files."""
-        if self.holds != "texts":
-            return self.text(index)
-        return [read_text(file, self.keys.encoding).strip() for file in self.files]
+        return self.contents or self.text(index)
 
     def positions(self, names: Sequence[str]) -> list[int | None]:
         """Return the position of each of these columns, whatever its case and spacing."""
