@@ -101,7 +101,8 @@ class File(ReadingKeys, Source):
         x_test = None
         if len(test):
             x_test = preparation.finished(preparation.scaled(table.parts.take(table.usable[test])))
-        peeks = (scaling.spread is not None or scaling.normalize) and not for_samplers
+        is_standardised = scaling.spread is not None and preparation.n_inputs > 0
+        peeks = (is_standardised or scaling.normalize) and not for_samplers
         is_asked = bool(self.standardize or self.normalize) or self._rules == 1
         names = [name for column in preparation.plain_columns for name in column.feature_names]
         is_plain = bool(names) and len(spans) == len(preparation.columns)

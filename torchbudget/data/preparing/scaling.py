@@ -24,12 +24,6 @@ class Scaling:
     mean: np.ndarray | None = None
     spread: np.ndarray | None = None
 
-    origin: np.ndarray | None = None
-
-    def __post_init__(self) -> None:
-        if self.origin is not None:
-            vars(self).update(mean=self.origin + self.mean, origin=None)
-
     def fitted(
         self, train: Any, *, standardize: bool, median: bool = False, to_fill: Any = ()
     ) -> tuple[Self, Any]:
