@@ -66,6 +66,7 @@ def test_unpaid_rows_shape_no_model(sweep, learner, a_row, most_error):
     assert found[1] == pytest.approx(found[0], 1e-4)
     assert found[0] < most_error  # predicting 0 gives 0.19
     loaded = tb.data.load(**data)
+    assert load_run("100", 0).attributes_read == run.attributes_read
     for predicted in (load_run("100", 0)(loaded.x_test), tb.load_model("100").predict(test)):
         error = np.square(np.asarray(predicted).ravel() - test["y"]).mean()
         assert error == pytest.approx(found[1], 1e-3)

@@ -127,7 +127,7 @@ def test_the_examples_are_found_by_name():
     specs = {path.stem: read_spec(path.stem) for path in EXAMPLES.glob("*.toml")}
     assert len(expand(specs["tsybakov"])[0]) >= 2000
     assert {"digits", "mnist-3-5"} <= specs.keys()
-    with pytest.raises(SweepError, match="example specs are digits, "):
+    with pytest.raises(SweepError, match=r"example specs are .*digits, "):
         read_spec("digit")
 
 

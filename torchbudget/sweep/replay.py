@@ -144,9 +144,6 @@ class StoredSweep:
         """Return a run's data, which is checked to be what the run learnt from."""
         return self._expanded(number, with_learner=False)[1][0]
 
-    def replayed(self, number: int, device: torch.device | str) -> nn.Module:
-        return self.replay(number, device).replayed()
-
     def replay(self, number: int, device: torch.device | str) -> Driver:
         """Return a run's driver, advanced to its end."""
         name, divisor = self.tables.grid.learner_of(number), int(self.tables.divisors[number])

@@ -71,21 +71,42 @@ class Pilot:
         weight = weight * self._factor[groups].view(shape)
         return weight, bias - (weight * self._origin[groups].view(shape)).sum(-1)
 
-    def around(self, learner: Any) -> "Rescaled":
-        return Rescaled(learner, self._origin[0], self._factor[0])
+    def around(self, learner: Any, step: int) -> "Rescaled":
+        return Rescaled(learner, self._origin[0], self._factor[0], *self.spent(step))
 
 
 class Rescaled(nn.Module):
-    """One run's ``learner``, behind the scale that its pilot found."""
+    """One run's ``learner``, behind the scale that its pilot found.
+
+    It has the learner's settings and counters. Other methods are ``learner``'s, on ``scaled`` rows.
+    """
 
     origin: Tensor
     factor: Tensor
 
-    def __init__(self, learner: Any, origin: Tensor, factor: Tensor) -> None:
+    def __init__(
+        self, learner: Any, origin: Tensor, factor: Tensor, n_rows: Tensor, n_cells: Tensor
+    ) -> None:
         super().__init__()
-        self.learner = learner
+        self.learner, self._n_rows, self._n_cells = learner, int(n_rows), int(n_cells)
         self.register_buffer("origin", origin)
         self.register_buffer("factor", factor)
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name == "learner" or callable(value := getattr(self.learner, name)):
+                raise
+            return value
+
+    @property
+    def examples_seen(self) -> Tensor:
+        return self.learner.examples_seen + self._n_rows
+
+    @property
+    def attributes_read(self) -> Tensor:
+        return self.learner.attributes_read + self._n_cells
 
     @property
     def weight(self) -> Tensor:
@@ -104,6 +125,9 @@ class Rescaled(nn.Module):
         x = inputs.as_tensor(x, "x")
         inputs.check_width(x, len(self.origin))
         return (x.to(self.origin) - self.origin) * self.factor
+
+    def learn(self, x: Any, y: Any, **options: Any) -> Any:
+        return self.learner.learn(self.scaled(x), y, **options)
 
     def forward(self, x: Any) -> Tensor:
         return self.learner(self.scaled(x))

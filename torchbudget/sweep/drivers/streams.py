@@ -173,11 +173,13 @@ class AttributeDriver(StreamDriver):
         return found | ({"cost": self.learner.cost} if _is_priced(self.job) else {})
 
     def replayed(self) -> Any:
-        return self._pilot.around(self.module) if self._pilot else self.module
+        return self._pilot.around(self.module, self._step) if self._pilot else self.module
 
     def _built(self) -> Any:
         job, module = self.job, super()._built()
-        if not job.shape.scale_is_unpaid or module.scales_itself:
+        is_unbounded = "k" not in job.keywords and job.keywords.get("max_attributes") is None
+        buys_all = is_unbounded and (self.lengths // job.divisor == job.shape.n_rows).all()
+        if not job.shape.scale_is_unpaid or module.scales_itself or buys_all:
             return module
         self._pilot = Pilot(job, self.rows)
         job = job._replace(keywords=job.keywords | {"max_attributes": self._pilot.caps_left})

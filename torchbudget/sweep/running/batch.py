@@ -9,7 +9,6 @@ import torch
 
 from torchbudget.data.source import Generator
 from torchbudget.sweep.drivers.base import Job, Predictor, Shape
-from torchbudget.sweep.drivers.streams import inner  # noqa: F401
 from torchbudget.sweep.running.blocks import Scores, row_means
 from torchbudget.sweep.running.loading import Loader
 from torchbudget.sweep.running.machine import Machine
@@ -79,7 +78,7 @@ class Batch:
         self.stops = [*early[early < self._ends[~self._is_fold].max(initial=0)].tolist()]
         self.stops.append(self.n_steps)
         self.kernel_seconds = 0.0
-        self._tests: list[Holdout] | None = None
+        self._linear_tests: list[Holdout] | None = None
         # [runs, stops] each, or for blocks [runs, stops, blocks]; NaN where not scored.
         self._scores: dict[str, np.ndarray] = {}
 
@@ -204,12 +203,13 @@ class Batch:
             yield "test_rows_numbered", np.full(len(runs), float(holdout.numbers is not None))
 
     def _tests_for(self, predictor: Predictor | None) -> list[Holdout]:
-        if self._tests is None:
-            self._tests = list(self._streams.tests())
-            if predictor and predictor.linear and predictor.module.dtype == torch.float32:
-                n_scorings = len(self.seeds) * len(self.stops) // max(len(self._tests), 1)
-                self._tests = [over_its_floor(holdout, n_scorings) for holdout in self._tests]
-        return self._tests
+        tests = list(self._streams.tests())
+        if not (predictor and predictor.linear and predictor.module.dtype == torch.float32):
+            return tests  # a learner may cease to be linear as it learns
+        if self._linear_tests is None:
+            n_scorings = len(self.seeds) * len(self.stops) // max(len(tests), 1)
+            self._linear_tests = [over_its_floor(holdout, n_scorings) for holdout in tests]
+        return self._linear_tests
 
 
 def saved_runs(state: dict[str, np.ndarray]) -> int:

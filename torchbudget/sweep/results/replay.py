@@ -1,1 +1,0 @@
-from torchbudget.sweep.replay import StoredSweep, matching  # noqa: F401

@@ -1,1 +1,0 @@
-from torchbudget.core.files import Bundle, DamagedError, read_bundle  # noqa: F401
