@@ -3,12 +3,13 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 from torchbudget import grid, run_sweep, write_report
 from torchbudget.core.errors import UsageError
 from torchbudget.report import sweep_page
 from torchbudget.report.heat_maps import cells
-from torchbudget.sweep import SweepTables
+from torchbudget.sweep import SweepTables, read_sweep
 from torchbudget.sweep.results.ranking import rank
 from torchbudget.sweep.results.reading import open_runs
 
@@ -91,3 +92,55 @@ def test_figures_for_a_paper_are_a_column_wide_with_their_fonts(tmp_path):
     assert b"/Type3" not in content
     with pytest.raises(UsageError, match="choose from pdf, svg"):
         write_report(tmp_path, figures="../x")
+
+
+def test_a_report_replaces_and_clears_only_its_own_files(page_of, tmp_path):
+    table = pd.concat(
+        runs(name, seed=range(2)).assign(test_mse=[1, 2.0]) for name in ("aer", "aerr")
+    )
+    folder = page_of(made := tables(table, [])).parent
+    for name in ("curves-final.png", "pairs-mine.tex"):
+        (folder / name).write_text("mine")
+    page_of(made)
+    assert {path.read_text() for path in folder.glob("*-[fm]*")} == {"mine"}
+    for name in ("pairs-attributes.tex", "curves-attributes-1.png", "index.html"):
+        (folder / name).write_text("mine")
+        with pytest.raises(UsageError, match=f"{name} exists, and torchbudget did not write it"):
+            page_of(made)
+        assert (folder / name).read_text() == "mine"
+        (folder / name).unlink()
+        if name.endswith(".tex"):  # the stand-ins for pictures are known only by the page
+            page_of(made)
+
+
+@pytest.mark.long
+def test_pools_get_curves_areas_and_wins_with_no_legend_over_a_curve(tmp_path, parse, monkeypatch):
+    def save(figure, path, **options):
+        plain_save(figure, path, **options)
+        for legend in figure.legends:
+            box = legend.get_window_extent()
+            assert not any(box.overlaps(panel.get_tightbbox()) for panel in figure.axes)
+            assert 0 <= box.x0 < box.x1 <= figure.bbox.width * 1.001
+        assert not any(panel.get_legend() for panel in figure.axes)
+
+    plain_save = Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", save)
+    pool = {"name": "pool-sampler", "strategy": ["margin", "entropy"], "model": "logistic"}
+    spec = {"seeds": 3, "rank_by": "area", "data": DIGITS, "learners": [pool | {"max_labels": 30}]}
+    run_sweep(spec, tmp_path, progress=False)
+    page = write_report(tmp_path, figures="pdf")
+    parsed = parse(page.read_text("utf-8"))
+    control = read_sweep(page.parent / "control").results
+    assert control[["strategy", "model"]].drop_duplicates().to_numpy().tolist() == [
+        ["random", "logistic"]
+    ]
+    assert "random" in parsed.text[: parsed.text.index("runs are finished")]
+    areas = read_sweep(tmp_path).results.groupby("strategy")["test_area"].mean()
+    shown = {row["contestant"]: float(row["area"].split()[0]) for row in parsed.rows("area")}
+    assert shown == pytest.approx(areas.to_dict(), abs=0.005)
+    names = {path.name for path in page.parent.iterdir()}
+    assert {
+        f"{kind}-labels-1.{end}" for kind in ("areas", "wins") for end in ("pdf", "tex")
+    } < names
+    assert "curves-labels-1-test_error-spending.pdf" in names
+    write_report(tmp_path, figures="pdf")  # it knows its own figures again

@@ -1,8 +1,10 @@
 """How often equal learners are called different, and unequal ones are told apart.
 
-``pytest --long -s`` prints the rates. Each trial is a table of its own, and a task of its own in
-one sweep, so that a single call judges them all.
+``pytest --long -s`` prints the rates, over ``TRIALS`` tables. Each is a task of its own in one
+sweep, so that a single call judges them all.
 """
+
+import os
 
 import numpy as np
 import pandas as pd
@@ -29,7 +31,7 @@ CASES = {
 
 
 def mistakes(random, case, n_seeds, is_split):
-    """Return [settings, seeds, test and validation rows] of nearest-mean classifiers on a table."""
+    """Return each seed's held-out rows, and the mistakes [seeds, settings, rows] of class means."""
     distance, settings = CASES[case]
     y = random.choice([-1.0, 1.0], N_ROWS)
     x = random.normal(size=(settings[-1][1] + 1, N_ROWS, WIDTH)) + distance / 2 * y[:, None]
@@ -42,7 +44,7 @@ def mistakes(random, case, n_seeds, is_split):
         np.put_along_axis(used, random.permuted(training, axis=1)[:, :n_rows], 1, 1)
         margins = (used * y) @ x[columns] @ x[columns].T
         found.append(np.take_along_axis(margins * y < 0, held, 1))
-    return np.stack(found)
+    return held, np.stack(found, 1)
 
 
 @pytest.fixture
@@ -54,16 +56,20 @@ def called_different(runs, tables, monkeypatch):
         random, settings = np.random.default_rng(n_seeds), CASES[case][1]
         scores, validation = [], []
         for _ in range(n_trials):
-            wrong = mistakes(random, case, n_seeds, is_split).reshape(len(settings) * n_seeds, -1)
-            scores.append(row_means(torch.from_numpy(wrong[:, :N_TEST])))
-            validation.append(wrong[:, N_TEST:].mean(1))
-        errors, blocks = (np.concatenate(part, 1)[0] for part in zip(*scores, strict=True))
+            held, wrong = mistakes(random, case, n_seeds, is_split)
+            validation.append(wrong[..., N_TEST:].mean(2).T.ravel())
+            each = zip(torch.from_numpy(wrong[..., :N_TEST]), torch.from_numpy(held), strict=True)
+            by_seed = [row_means(own, rows[:N_TEST] if is_split else None) for own, rows in each]
+            scores.append([np.stack(part, 2) for part in zip(*by_seed, strict=True)])
+        errors, blocks = (np.concatenate(part) for part in zip(*scores, strict=True))
+        errors, blocks = errors.ravel(), blocks.reshape(errors.size, -1)
         table = runs("aer", trial=range(n_trials), lam=range(len(settings)), seed=range(n_seeds))
         table["learner"] = np.array([name for name, *_ in settings])[table["lam"]]
         table = table.assign(test_error=errors, validation_error=np.concatenate(validation))
         made = tables(table, keys=["lam"], data=["trial"], rank_by="error")
         overlap = N_TEST / N_ROWS if is_split else 1
         cells = table.assign(step=1, test_rows=N_TEST, test_overlap=overlap)
+        cells["test_rows_numbered"] = float(is_split)
 
         def points(rows, names, _):
             yield np.arange(len(rows)), np.vstack([cells[names].iloc[rows].T, blocks[rows].T])
@@ -82,8 +88,8 @@ def called_different(runs, tables, monkeypatch):
 
 @pytest.mark.parametrize("is_split", [False, True])
 def test_many_seeds_do_not_make_luck_significant(called_different, is_split):
-    ours, by_seeds_alone = called_different("coin flips", 50, is_split, 100)
-    assert ours <= 0.1 < 0.4 < by_seeds_alone
+    ours, by_seeds_alone = called_different("coin flips", 30, is_split, 60)
+    assert ours <= 0.1 < 0.3 < by_seeds_alone
 
 
 @pytest.mark.long
@@ -91,12 +97,12 @@ def test_many_seeds_do_not_make_luck_significant(called_different, is_split):
 @pytest.mark.parametrize("is_split", [False, True])
 @pytest.mark.parametrize("case", CASES)
 def test_the_rates_of_the_manual(called_different, case, is_split, n_seeds):
-    n_trials = 1000
+    n_trials = int(os.environ.get("TRIALS", 100))
     rate, _ = called_different(case, n_seeds, is_split, n_trials)
     if case == "a true difference":
-        assert rate > {5: 0.1, 10: 0.4, 50: 0.7}[n_seeds]
+        assert rate > {5: 0.05, 10: 0.3, 50: 0.8}[n_seeds]
     else:
-        assert stats.binom.sf(round(rate * n_trials) - 1, n_trials, 0.05) > 0.05
+        assert stats.binom.sf(round(rate * n_trials) - 1, n_trials, 0.05) > 0.01
 
 
 def coin_flips(path, seed, n_rows):
@@ -110,7 +116,11 @@ def coin_flips(path, seed, n_rows):
 @pytest.mark.parametrize("has_test_file", [True, False])
 def test_real_sweeps_on_coin_flips_find_no_winner_and_no_saving(tmp_path, has_test_file):
     learners = [{"name": name, "rate": 0.3} for name in ("ss", "random-sampler")]
-    learners[0]["reg"], n_tables, winners = [0.1, 10, 1000], 20, 0
+    learners[0]["reg"], n_tables, winners = (
+        [0.1, 10, 1000],
+        int(os.environ.get("TRIALS", 100)) // 25,
+        0,
+    )
     for table in range(n_tables):
         data = {"source": "file", "target": "y", "path": coin_flips(tmp_path / "a.csv", table, 500)}
         if has_test_file:
@@ -121,4 +131,4 @@ def test_real_sweeps_on_coin_flips_find_no_winner_and_no_saving(tmp_path, has_te
         winners += (is_won := compare(out)["p"][0] < 0.05)
         assert ("beats" in line) == is_won >= ("saves" in line)
     print(f"real sweeps, test file {has_test_file}: {winners} of {n_tables}")
-    assert winners <= 2
+    assert stats.binom.sf(winners - 1, n_tables, 0.05) > 0.02

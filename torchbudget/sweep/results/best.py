@@ -30,8 +30,6 @@ _UNCHOSEN = (
 class BestRun(NamedTuple):
     row: pd.Series  # of the results
     reason: str  # such as "the setting with the best mean validation_error, 0.15"
-    ranked_by: str = "validation"  # until the callers have moved
-    score: float = 0.0
 
 
 def best_settings(tables: SweepTables) -> pd.DataFrame:
@@ -105,7 +103,7 @@ def best_run(tables: SweepTables) -> BestRun:
     )
     if criterion.column.startswith("test_"):
         reason += "; the sweep has no validation rows, so that score flatters it"
-    return BestRun(tables.results.iloc[row], reason, criterion.column, criterion.sign * least)
+    return BestRun(tables.results.iloc[row], reason)
 
 
 def _contenders(tables: SweepTables) -> list[Ranking]:

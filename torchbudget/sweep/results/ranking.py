@@ -262,11 +262,3 @@ def _ranking(
     table = table.astype(dict.fromkeys(table.select_dtypes("int64"), np.int32))
     masks = is_budget, is_contestant
     return Ranking(tables, facts, family, criterion, paid, keys, *masks, table, rows, setting)
-
-
-def __getattr__(name: str) -> Any:  # until the callers have moved
-    if name not in ("best_run", "best_settings"):
-        raise AttributeError(name)
-    from torchbudget.sweep.results import best
-
-    return getattr(best, name)

@@ -16,6 +16,7 @@ class Saving(NamedTuple):
     score: float
     spent: float  # by the winner, for that score
     needed: float  # by the control
+    is_reached: bool  # if not, the control needs more, since its curve ends short of the score
     low: float  # of the share saved
     high: float  # 1 where the curves end too soon to bound it
 
@@ -27,6 +28,16 @@ class _Trail(NamedTuple):
     steps: np.ndarray
     spent: np.ndarray
     scores: np.ndarray
+
+
+class _Crossings(NamedTuple):
+    """Where a trail reaches a score, with the earliest and latest spending that noise allows."""
+
+    early: float = np.nan
+    likely: float = np.nan
+    late: float = np.nan
+    first: float = np.nan  # of the trail's own points
+    last: float = np.nan
 
 
 def saving(
@@ -43,35 +54,46 @@ def saving(
     score, ends = ranking.mean(column)[winner], theirs.ranking.mean(column)[controls]
     if np.isnan(score) or np.isnan(ends).all():
         return None
-    if is_reached := bool((sign * ends <= sign * score).any()):
-        moving, held, setting = theirs, ours, winner
-        trails = _trails(theirs, controls, column)
-    else:  # the control never gets there, so both are taken at the control's best
-        moving, held, setting = ours, theirs, controls[np.nanargmin(sign * ends)]
-        trails, score = (
-            _trails(ours, _kin(ours, winner), column),
-            held.ranking.mean(column)[setting],
+
+    def crossings(moving: Ranked, settings: np.ndarray, held: Ranked, setting: int) -> _Crossings:
+        level, trails = held.ranking.mean(column)[setting], _trails(moving, settings, column)
+        if not trails:
+            return _Crossings()
+        trail = min(
+            trails,
+            key=lambda t: (spent_to_reach(t.spent, sign * (t.scores - level)), sign * t.scores[-1]),
         )
-    if not trails:
+        n_points = len(trail.steps)
+        sides = (
+            Side.at(moving, trail.settings, trail.steps),
+            Side.at(held, np.full(n_points, setting)),
+        )
+        gaps = estimates(column, *sides)
+        # No pair vouches for a predictor's saving, so each point is a test.
+        half = noise(gaps).half_width(
+            widening * (n_points if ranking.family == "prediction" else 1)
+        )
+        if np.isnan(half).any():
+            return _Crossings()
+        excess, half = sign * gaps["mean"].to_numpy(), half + slack
+        found = (spent_to_reach(trail.spent, excess + edge) for edge in (-half, 0, half))
+        return _Crossings(*found, *trail.spent[[0, -1]])
+
+    if (sign * ends > sign * score).all():  # the control never gets there: try at its own best
+        best = controls[np.argmin(sign * ends)]
+        needed, at = (
+            theirs.ranking.standings["spent"].iat[best],
+            crossings(ours, _kin(ours, winner), theirs, best),
+        )
+        if at.late < needed and at.first < needed:
+            spent, most = max(at.likely, at.first), max(at.late, at.first)
+            level = theirs.ranking.mean(column)[best]
+            return Saving(level, spent, needed, True, 1 - most / needed, 1 - at.early / needed)
+    spent, at = ranking.standings["spent"].iat[winner], crossings(theirs, controls, ours, winner)
+    if not 0 < spent < min(at.early, at.last):
         return None
-    trail = min(trails, key=lambda t: spent_to_reach(t.spent, sign * (t.scores - score)))
-    n_points, fixed = len(trail.steps), held.ranking.standings["spent"].iat[setting]
-    sides = Side.at(moving, trail.settings, trail.steps), Side.at(held, np.full(n_points, setting))
-    gaps = estimates(column, *sides)
-    if ranking.family == "prediction":  # no pair vouches for it, so each point is a test
-        widening *= n_points
-    excess, half = sign * gaps["mean"].to_numpy(), noise(gaps).half_width(widening) + slack
-    if np.isnan(half).any() or not fixed > 0:
-        return None
-    early, likely, late = (spent_to_reach(trail.spent, excess + h) for h in (-half, 0, half))
-    if is_reached:
-        if not fixed < early < np.inf:
-            return None
-        return Saving(score, fixed, likely, 1 - fixed / early, 1 - fixed / late)
-    likely, late = max(likely, trail.spent[0]), max(late, trail.spent[0])
-    return (
-        Saving(score, likely, fixed, 1 - late / fixed, 1 - early / fixed) if late < fixed else None
-    )
+    low, high = 1 - spent / min(at.early, at.last), 1 - spent / at.late
+    return Saving(score, spent, min(at.likely, at.last), at.likely < np.inf, low, high)
 
 
 def _kin(ranked: Ranked, setting: int) -> np.ndarray:

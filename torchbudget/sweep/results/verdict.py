@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from torchbudget.sweep.contests import LIKE_SPENDING
 from torchbudget.sweep.measures import TOTAL_COST
 from torchbudget.sweep.results.comparing import (
     UNKNOWN_LUCK,
@@ -130,7 +131,15 @@ def _lines(ranked: Ranked, pairs: pd.DataFrame, control: Ranked | None) -> Itera
 def _budgets(ranking: Ranking, duels: pd.DataFrame) -> pd.DataFrame:
     """Return each budget's winner against its closest rival, which is -1 if it has none."""
     closest = duels.sort_values("lead", kind="stable").drop_duplicates(["budget", "first"])
-    best = closest.sort_values("lead", ascending=False, kind="stable").drop_duplicates("budget")
+    # Of predictors that cannot be told apart, the one that stays well below its cap leads.
+    is_cheaper = (closest["p"] >= LEVEL) & (
+        LIKE_SPENDING * closest["spent"] < closest["other_spent"]
+    )
+    is_cheaper &= ranking.family == "prediction" and _counts_savings(ranking)
+    best = closest.assign(is_cheaper=is_cheaper).sort_values(
+        ["is_cheaper", "lead"], ascending=False
+    )
+    best = best.drop_duplicates("budget")
     winners = entrants(ranking)
     met = winners["setting"].isin(duels["first"])
     # A contestant that states no budget is spoken for by those of its settings that met another.
@@ -173,6 +182,11 @@ def _may_stand_in(ranking: Ranking, row: dict[str, Any]) -> bool:
     """Whether the rival serves for a missing control. A stream sampler never does for a pool."""
     is_alike = rule_key(ranking, row["first"]) == rule_key(ranking, row["second"])
     return is_alike and not len(controls_of(ranking, row["first"]))
+
+
+def _counts_savings(ranking: Ranking) -> bool:
+    """A cost of tests and mistakes holds the saving already."""
+    return not ranking.measure.column.endswith(TOTAL_COST)
 
 
 def _tally(ranking: Ranking, budgets: pd.DataFrame) -> str:
@@ -252,26 +266,21 @@ def _saving(duel: _Duel, controls: np.ndarray) -> str:
     """Say what the winner spends, and what the control does, for the same mean score."""
     ranking, row, (ours, theirs) = duel.ours.ranking, duel.row, duel.names
     is_ahead = bool(row["p"] < LEVEL and row["lead"] > 0)
-    if ranking.measure.column.endswith(TOTAL_COST) or not (
-        is_ahead or ranking.family == "prediction"
-    ):
+    if not _counts_savings(ranking) or not (is_ahead or ranking.family == "prediction"):
         return ""
     controls = controls[spread(len(controls), _MOST_CONTROLS)]
     slack = max(row["slack_below"], row["slack_above"])
-    # The control's larger budgets may end too near the winner's score to bound a saving.
-    options = [controls, *[np.array([row["second"]])] * (is_ahead and len(controls) > 1)]
-    each = (
-        saving(duel.ours, row["first"], duel.theirs, own, row["widening"], slack) for own in options
-    )
-    if not (found := next((one for one in each if one and one.low >= 0.01), None)):
+    found = saving(duel.ours, row["first"], duel.theirs, controls, row["widening"], slack)
+    if not found or found.low < 0.01:
         return "The curves are too close, or too short, to count a saving." * is_ahead
     share, low, high = (
         f"{min(s, 0.99):.0%}" for s in (1 - found.spent / found.needed, found.low, found.high)
     )
+    over = "" if found.is_reached else "over "
     score = f"{title(ranking.along_curves(ranking.measure.column))} {found.score:.3g}"
     return (
         f"For {score}, {ours} spends {amount(found.spent)} {_unit(ranking)} and {theirs} "
-        f"{amount(found.needed)}: it saves {share} "
+        f"{over}{amount(found.needed)}: it saves {over}{share} "
         f"(95% interval {f'{low} to {high}' if found.high < 1 else f'{low} or more'})."
     )
 
