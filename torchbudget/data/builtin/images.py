@@ -6,7 +6,7 @@ import math
 from abc import abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -14,8 +14,12 @@ from pydantic import field_validator
 
 from torchbudget.data.disk import check_room, digest_arrays, digest_files
 from torchbudget.data.keys import Count, Share
+from torchbudget.data.preparing.scaling import Scaling
 from torchbudget.data.source import DataError, Dataset, Source
 from torchbudget.data.split import split_rows
+
+if TYPE_CHECKING:
+    from torchbudget.data.preparing.preparation import Preparation
 
 CENTRING_NOTE = (
     "Pixels were centred on the means of fully read training rows, "
@@ -140,6 +144,24 @@ class ImageSource(Source):
             test_numbers=torch.from_numpy(np.searchsorted(rows, test))
             if self._test_fraction()
             else None,
+        )
+
+    def preparation(self, seed: int, for_samplers: bool) -> "Preparation":
+        """Return what takes rows as ``load`` gives them and, with an encoder, image files too."""
+        from torchbudget.data.encoders import Encoder
+        from torchbudget.data.preparing.preparation import Preparation
+        from torchbudget.data.preparing.raw_rows import Schema
+        from torchbudget.data.reading.columns import Column
+
+        x = self.model_copy(update={"center": False, "normalize": False}).load(seed).x.numpy()
+        if not self.encoder or getattr(self, "grayscale", False):
+            return Preparation(x.shape[1])
+        scaling = Scaling(
+            normalize=self.normalize, mean=x.mean(0, np.float64) if self.center else None
+        )
+        schema, column = Schema(("path",), ("path",), "", True), Column(name="path", kind="images")
+        return Preparation(
+            x.shape[1], scaling, schema, (column,), encoder=Encoder.named(self.encoder).record()
         )
 
     def _chosen_classes(self) -> tuple[int, ...]:

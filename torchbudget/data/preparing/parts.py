@@ -61,7 +61,7 @@ class Parts(NamedTuple):
 def contents(tables: Sequence[Table], positions: Sequence[int], are_images: bool) -> list[Any]:
     """Return each row's image, or its texts as one."""
     if are_images:
-        return [file for table in tables for file in table.files]
+        return [file for table in tables for file in table.files_in(positions[0])]
     rows = (zip(*map(table.documents, positions), strict=True) for table in tables)
     return [" ".join(filter(None, cells)) for cells in itertools.chain(*rows)]
 

@@ -59,6 +59,15 @@ class Preparation:
         return tuple(c for c in self.columns if c.kind not in ("free_text", "images"))
 
     @property
+    def takes_images(self) -> bool:
+        return any(column.kind == "images" for column in self.columns)
+
+    @property
+    def _embeds_its_inputs(self) -> bool:
+        """An image source scales its vectors, as a table does its columns."""
+        return self.takes_images and self.n_inputs > 0
+
+    @property
     def features_by_column(self) -> dict[str, range]:
         ends = itertools.accumulate(column.width for column in self.plain_columns)
         return {c.name: range(e - c.width, e) for c, e in zip(self.columns, ends, strict=False)}
@@ -94,6 +103,12 @@ class Preparation:
         """``given`` holds the keys that say how a file of rows is written."""
         table, warnings = None, list[str]()
         is_array = isinstance(rows, np.ndarray | Tensor)
+        if is_array and self._embeds_its_inputs and rows.ndim == 2:
+            return Preparation(self.n_inputs).prepare(rows, given)  # as their source gives them
+        if self.takes_images and isinstance(rows, str | os.PathLike):
+            from torchbudget.data.encoders import IMAGE_SUFFIXES
+
+            rows = [rows] if os.fspath(rows).lower().endswith(IMAGE_SUFFIXES) else rows
         if self.schema is None or (is_array and any(c.kind == "lists" for c in self.columns)):
             parts = Parts((), matrix=self._matrix(rows, given, warnings))
             is_usable = np.ones(parts.matrix.shape[0], bool)
@@ -184,11 +199,10 @@ class Preparation:
         is_usable = np.array(list(map(bool, table.contents))) if table.contents else ~table.is_empty
         parts = Parts(values)
         if texts := positions[len(values) :]:
-            are_images = self.columns[-1].kind == "images"
-            if are_images != (table.holds == "images"):
-                takes = "a folder of images" if are_images else "texts, and not images"
-                raise DataError(f"{table.path}: this model takes {takes}.")
-            parts, unreadable = self._of_contents(contents([table], texts, are_images))
+            if table.holds and self.takes_images != (table.holds == "images"):
+                takes = "images" if self.takes_images else "texts"
+                raise DataError(f"{table.path} holds {table.holds}, but this model takes {takes}.")
+            parts, unreadable = self._of_contents(contents([table], texts, self.takes_images))
             parts, is_usable[list(unreadable)] = parts._replace(columns=values), False
             warnings += unreadable.values()
         gaps = {v.column.name: int(v.gaps[is_usable].sum()) for v in values if v.has_gaps}
@@ -206,8 +220,9 @@ class Preparation:
             return parts, {}
         from torchbudget.data.encoders import Encoder
 
-        are_images = self.columns[-1].kind == "images"
-        vectors, unreadable = embedded(items, Encoder.recorded(self.encoder), are_images)
+        vectors, unreadable = embedded(items, Encoder.recorded(self.encoder), self.takes_images)
+        if self._embeds_its_inputs:
+            return Parts((), matrix=vectors.astype(np.float64)), unreadable
         return parts._replace(embedding=vectors), unreadable
 
     def _matrix(self, rows: Any, given: dict[str, Any], warnings: list[str]) -> Any:

@@ -47,8 +47,10 @@ class Schema:
             return open_table(Path(rows), checked(ReadingKeys, given), self.used, like)
         if not isinstance(rows, Mapping) and hasattr(rows, "__len__") and not len(rows):
             return None
-        if len(self.used) == 1 and np.ndim(rows) == 1 and all(isinstance(row, str) for row in rows):
-            rows = {self.used[0]: list(rows)}
+        is_flat = isinstance(rows, list | tuple) or np.ndim(rows) == 1
+        is_record = self.used[0] in getattr(rows, "keys", list)()  # a Series may be one row
+        if len(self.used) == 1 and is_flat and not is_record and all(map(_is_one_cell, rows)):
+            rows = {self.used[0]: [os.fspath(c) if isinstance(c, os.PathLike) else c for c in rows]}
         return replace(as_table(rows), keys=checked(ReadingKeys, given))
 
     def completed(self, table: Table) -> Table:
@@ -134,6 +136,10 @@ def as_table(rows: Any) -> Table:
         i: kinds[t.name[:8]] for i, t in enumerate(frame.dtypes, first) if t.name[:8] in kinds
     }
     return replace(table, has_header=is_named, declared=declared)
+
+
+def _is_one_cell(row: Any) -> bool:
+    return row is None or isinstance(row, str | os.PathLike) or (np.isscalar(row) and row != row)
 
 
 def _as_array(rows: Any) -> np.ndarray:

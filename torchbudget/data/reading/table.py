@@ -77,7 +77,14 @@ class Table:
 
     @property
     def files(self) -> list[Path]:
-        return [Path(self.path, name) for name in self.columns[0].to_pylist()]
+        return self.files_in(0)
+
+    def files_in(self, index: int) -> list[Path]:
+        """Return a column's paths, which start from the folder, or from where the table lies."""
+        folder = (
+            self.path if self.holds else self.path.parent if isinstance(self.path, Path) else "."
+        )
+        return [Path(folder, name) for name in as_text(self.columns[index]).to_pylist()]
 
     def without_empty_rows(self) -> "Table":
         if not self.is_empty.any():
