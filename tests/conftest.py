@@ -36,6 +36,14 @@ def pytest_collection_modifyitems(config, items):
     items.sort(key=lambda item: [not item.nodeid.startswith(first) for first in FIRST_FILES])
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """The tests neither read nor fill the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TORCHBUDGET_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def data_file():
     """Return the path of a file under TORCHBUDGET_DATA, or skip the test where it is absent."""

@@ -275,6 +275,65 @@ def test_a_replay_by_a_newer_version_warns(swept, monkeypatch):
         load_run("out", 0)
 
 
+def test_long_tails_are_bent_in_a_saved_model_too(swept):
+    frame = patients().assign(dose=lambda frame: np.exp(3 * frame["dose"]))
+    swept(frame, [{"name": "adaptive-moments", "k": 8}])
+    load_model("out").save("model")
+    assert read_bundle("model").header["margins"] == "bent"
+    data = {"path": "patients.csv", "target": "sick", "missing": "median", "standardize": False}
+    x = load("file", 3, **data, drop="id", units="weight", dates="seen").x_test
+    with warnings.catch_warnings(action="ignore"):
+        chances = load_model("model").predict_proba(held_out(frame, 3))
+    np.testing.assert_allclose(chances, load_run("out", 0).predict_proba(x)[:, 0], atol=1e-6)
+
+
+def test_no_training_row_is_saved_unless_asked(swept):
+    swept(frame := patients(), [{"name": "ss", "kernel": ["linear", "rbf"]}])
+    load_model("out", kernel="linear").save("model")
+    figures = np.concatenate([array.ravel() for array in read_bundle("model").arrays.values()])
+    assert np.isin(frame["dose"], figures).sum() <= 2  # the median, which the spec asks for
+    for model in (
+        load_model("out", kernel="rbf"),
+        load_model(HERE / "model-format-1/pool.safetensors"),
+    ):
+        with pytest.raises(UsageError, match="with_rows=True"):
+            model.save("other")
+        assert not Path("other").exists()
+
+
+def test_only_earlier_predictions_are_replaced(swept, command):
+    swept(frame := patients(), [{"name": "ridge"}])
+    frame.drop(columns="sick").to_csv("new.csv", index=False)
+    Path("labels.csv").write_text("row,sick\n0,yes\n")
+    for _ in range(2):
+        assert command("predict", "out", "new.csv", "--out", "a.csv", "--save", "m")[0] == 0
+    written = pd.read_csv("a.csv", dtype=str)
+    written.assign(checked="yes").to_csv("after.csv", index=False)
+    written.insert(1, "sick", "yes")
+    written.to_csv("filled.csv", index=False)
+    for name in "patients.csv", "labels.csv", "after.csv", "filled.csv":
+        before = Path(name).read_bytes()
+        for flag in "--out", "--save":
+            assert command("predict", "m", "new.csv", flag, name)[0] == 2
+        assert Path(name).read_bytes() == before
+
+
+def test_an_empty_row_keeps_its_place(swept, command):
+    swept(frame := patients(), [{"name": "ridge"}])
+    frame.reindex([1, -1, 2]).to_csv("new.csv", index=False)
+    found = pd.read_csv(io.StringIO(command("predict", "out", "new.csv")[1]))
+    assert found["prediction"].isna().tolist() == found["probability"].isna().tolist()
+    assert [label is None for label in quietly(load_model("out"), "new.csv")] == [0, 1, 0]
+
+
+def test_a_pools_model_of_format_1_keeps_opening():
+    model = load_model(HERE / "model-format-1" / "pool.safetensors")
+    rows = pd.read_csv(HERE / "model-format-1" / "pool-rows.csv")
+    assert model.predict(rows).tolist() == rows["prediction"].tolist()
+    with pytest.raises(UsageError, match="without its probabilities"):
+        model.predict_proba(rows)
+
+
 @pytest.mark.parametrize("name", ["linear", "rbf"])
 def test_format_1_keeps_opening(name):
     model = load_model(HERE / "model-format-1" / f"{name}.safetensors")

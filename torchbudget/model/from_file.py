@@ -11,11 +11,11 @@ from torchbudget.core.errors import UsageError
 from torchbudget.core.files import Bundle
 from torchbudget.data.preparing.preparation import Preparation
 from torchbudget.model import file
-from torchbudget.model.margins import Linear, Radial
+from torchbudget.model.margins import Bent, Linear, Radial
 from torchbudget.model.model import MarginModel, Model, Origin
 from torchbudget.model.pooled import Grouped, WholePool
 
-_MARGINS: dict[str, Any] = {form.kind: form for form in (Linear, Radial, Grouped, WholePool)}
+_MARGINS: dict[str, Any] = {f.kind: f for f in (Linear, Bent, Radial, Grouped, WholePool)}
 
 
 def model_of_file(path: Path, encoder: str | None) -> Model:

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from torchbudget.core.calibration import Confidence
+from torchbudget.data.builtin.images import ImageSource
 from torchbudget.data.file import File
 from torchbudget.data.preparing.preparation import Preparation
 from torchbudget.data.reading.options import printable
 from torchbudget.data.source import DataError, Dataset, Source
 from torchbudget.model import from_pool
-from torchbudget.model.margins import Linear, Margins, Radial
+from torchbudget.model.margins import Bent, Linear, Margins, Radial
 from torchbudget.model.model import MarginModel, Model, Origin
 from torchbudget.sweep.drivers.streams import inner
 from torchbudget.sweep.errors import SweepError
@@ -69,7 +70,13 @@ def _learnt(
     if (predictor := driver.predictor(np.array([0]))) is None:
         return from_pool.learnt(driver.module)
     module, linear = predictor.module, predictor.linear if kept is None else kept.exact()
-    margins = Linear.of(*linear) if linear else Radial.of(inner(module))
+    margins: Margins
+    if linear:
+        margins = Linear.of(*linear)
+    elif hasattr(learner := inner(module), "bent_coefficients"):
+        margins = Bent.of(*learner.bent_coefficients())
+    else:
+        margins = Radial.of(learner)
     return margins, module.confidence() if has_classes else None
 
 
@@ -131,4 +138,6 @@ def _preparation(
     signs = ("-1", "1") if data.task == "binary" else ()
     if not isinstance(data, Dataset):
         return Preparation(data.n_features), signs
+    if isinstance(source, ImageSource):
+        return source.preparation(seed, for_samplers), data.class_names or signs
     return Preparation(data.x.shape[1], is_sparse=data.x.is_sparse_csr), data.class_names or signs

@@ -39,6 +39,26 @@ class Linear(Margins):
 
 
 @dataclass(frozen=True)
+class Bent(Margins):
+    """Linear in columns whose long tails are bent."""
+
+    kind = "bent"
+
+    weight: np.ndarray  # [heads, features]
+    bias: np.ndarray  # [heads]
+    centre: np.ndarray  # [features]
+    curve: np.ndarray  # [features]; 0 for a straight column
+
+    @classmethod
+    def of(cls, weight: Tensor, bias: Tensor, centre: Tensor, curve: Tensor) -> Self:
+        return cls(*map(_array, (weight.flatten(0, -2), bias.flatten(), centre[0], curve[0])))
+
+    def __call__(self, x: Any) -> np.ndarray:
+        apart = x - self.centre
+        return apart / (1 + self.curve * np.abs(apart)) @ self.weight.T + self.bias
+
+
+@dataclass(frozen=True)
 class Radial(Margins):
     """A sum of RBF kernels around stored rows, which are measured from ``origin``."""
 

@@ -23,10 +23,9 @@ from torchbudget.pool.auto.scaling import Columns, TermWeights, Vectors
 from torchbudget.pool.auto.sparse import Sparse, count_rows
 
 SMALLEST_GROUP = 10
-_MOST_GROUPS = 2000
-_LEAST_CENTRES = 600  # a small pool's groups each get several, scattered about their mean
+_N_CENTRES = 2000  # in a small pool each group gets several, scattered about its mean
 _SHARPNESS = 0.5  # of the kernel, beside the pool's own
-_REG = 1e-4
+_REG = 1e-3
 _ROWS_AN_AXIS = 4
 _MORE_A_ROW = 4  # points between neighbours
 _PART_ROWS = 1024
@@ -60,14 +59,16 @@ class Compact(NamedTuple):
             centre_weights=none,
             bias=by_curve[-1] * 0,
         )
-        own = exact._without_rows(n_rows, pool.features.terms)
+        placed = exact._points(x, sample)
+        groups = _groups(placed)
+        own = exact._without_rows(x, sample, groups)
         points = own._points(x, sample)
         # What the linear parts leave to fit: at the pool's rows, and between neighbouring ones.
         targets = weights.margins(pool.features)[sample, 0] - own._margins(x, sample)
         ends, share = _between_neighbours(points)
-        theirs = _mixed(exact._points(x, sample), ends, share).split(_PART_ROWS)
+        theirs = _mixed(placed, ends, share).split(_PART_ROWS)
         between = [mapping.curved_parts(part) @ by_curve[:-1] + by_curve[-1] for part in theirs]
-        centres = _centres(distinct(points)[0])
+        centres = _centres(points, groups)
         points = torch.cat([points, _mixed(points, ends, share)])
         fitted = _ridge(points, torch.cat([targets, *between]), centres, own.gamma)
         return own._replace(centres=centres, centre_weights=fitted[:-1], bias=fitted[-1])
@@ -94,16 +95,21 @@ class Compact(NamedTuple):
         assert scaling
         return torch.cat([self.sphere(scaling.of(x, some)) for some in rows.split(_PART_ROWS)])
 
-    def _without_rows(self, n_rows: int, terms: Sparse | None) -> Self:
-        """Keep no row's cell, too few axes to span the rows, and none for a term of few rows."""
+    def _without_rows(self, x: Tensor | Sparse, sample: Tensor, groups: Tensor) -> Self:
+        """Keep no row's cell, and too few axes to span the rows."""
         columns, straight = (
             scaling.blurred() if isinstance(scaling, Columns) else scaling
             for scaling in (self.columns, self.straight)
         )
-        n_axes = max(n_rows // _ROWS_AN_AXIS, 1)
+        n_axes = max(len(sample) // _ROWS_AN_AXIS, 1)
         centre, axes = self.sphere.centre[:n_axes].clone(), self.sphere.axes[:, :n_axes].clone()
-        if terms and not columns:
-            axes[terms.columns.bincount(minlength=terms.width) < SMALLEST_GROUP] = 0
+        if self.terms and not columns:
+            # A rare term points to where its few rows lie. Let it point to their groups.
+            terms = self.terms.of(x, sample)
+            scores = terms.times(axes)
+            is_rare = terms.columns.bincount(minlength=terms.width) < SMALLEST_GROUP
+            coarse = terms.transposed().times(_means(scores, groups)[groups])
+            axes[is_rare] = (coarse / scores.square().sum(0).clamp_min(1e-100))[is_rare]
         sphere = Sphere(centre, axes, self.sphere.height)
         return self._replace(columns=columns, straight=straight, sphere=sphere)
 
@@ -134,21 +140,34 @@ def _ridge(points: Tensor, targets: Tensor, centres: Tensor, gamma: Tensor) -> T
     return torch.linalg.solve(moments, sums)
 
 
-def _centres(points: Tensor) -> Tensor:
-    """Halve the points again and again along their main direction, and return the groups' means."""
-    least = max(SMALLEST_GROUP, len(points) // _MOST_GROUPS)
-    waiting, means, scatter = [points], [], 0.0
+def _groups(points: Tensor) -> Tensor:
+    """Halve the points again and again along their main direction. Return each one's group."""
+    points, place = distinct(points)
+    least = max(SMALLEST_GROUP, len(points) // _N_CENTRES)
+    waiting = [torch.arange(len(points), device=points.device)]
+    groups, n_groups = torch.zeros_like(waiting[0]), 0
     while waiting:
-        group = waiting.pop()
-        centred = group - group.mean(0)
-        if len(group) < 2 * least:
-            means.append(group.mean(0))
-            scatter += float(centred.square().sum())
+        members = waiting.pop()
+        if len(members) < 2 * least:
+            groups[members], n_groups = n_groups, n_groups + 1
             continue
+        centred = points[members] - points[members].mean(0)
         along = centred @ torch.linalg.eigh(centred.T @ centred).eigenvectors[:, -1]
-        cut = int((along < 0).sum().clamp(least, len(group) - least))
-        waiting += group[along.argsort(stable=True)].tensor_split([cut])
-    centres = torch.stack(means)
-    more = centres.repeat(max(_LEAST_CENTRES // len(centres) - 1, 0), 1)
-    noise = graph.fixed_noise(*more.shape, points.device) * (12 * scatter / points.numel()) ** 0.5
-    return normalize(torch.cat([centres, more + noise]))
+        cut = int((along < 0).sum().clamp(least, len(members) - least))
+        waiting += members[along.argsort(stable=True)].tensor_split([cut])
+    return groups[place]
+
+
+def _means(values: Tensor, groups: Tensor) -> Tensor:
+    counts = groups.bincount()
+    sums = values.new_zeros(len(counts), values.shape[1]).index_add_(0, groups, values)
+    return sums / counts[:, None]
+
+
+def _centres(points: Tensor, groups: Tensor) -> Tensor:
+    means = _means(points, groups)
+    spread = (points - means[groups]).square().mean().sqrt()
+    n_centres = min(_N_CENTRES, (1 + _MORE_A_ROW) * len(points))
+    more = means.repeat(max(n_centres // len(means) - 1, 0), 1)
+    noise = graph.fixed_noise(*more.shape, points.device) * 12**0.5  # of variance 1
+    return normalize(torch.cat([means, more + noise * spread]))

@@ -22,19 +22,19 @@ _CLASS_REGS = (0.25, 0.6, 1.5)
 _REAL_REGS = (0.0005, 0.005, 0.04, 0.2, 0.6, 1.5)
 _CONSTANT = 0.3  # the share of the intercept
 FIRST_SETTING = (0.25, 0.5, 0.25, _CONSTANT, 0.15)  # while the labels are all alike
-MOST_JUDGES = 400
+MOST_DECIDING = 400
 _FIRST_TRUST = 0.5  # worth about two labels that bear the guess out
 _RIVALS = 2
 _SLOPE_GROWTH = 0.45
 _GROWTH = 1.3  # of the labels, between one choice of the setting and the next
 
 
-def judges(labels: Labels) -> Labels:
+def deciding_labels(labels: Labels) -> Labels:
     """Return the labels that choose the setting. They change seldom, so it can be kept."""
     counts = labels.used.sum(1, keepdim=True)
     rungs = (_GROWTH ** torch.arange(80, device=counts.device).double()).long()
     reach = rungs[torch.searchsorted(rungs, counts, right=True) - 1].minimum(counts)
-    size = reach.clamp_max(MOST_JUDGES)
+    size = reach.clamp_max(MOST_DECIDING)
     places = torch.arange(int(size.max()), device=counts.device)
     return labels.take((places * reach // size.clamp_min(1)).masked_fill(places >= size, -1))
 
@@ -89,7 +89,7 @@ class Predictor(NamedTuple):
         return calibration.probabilities(margins, self.slope, self.n_labels)
 
 
-class Model:
+class PoolFit:
     """The least-squares model of some runs."""
 
     def __init__(
@@ -126,17 +126,8 @@ class Model:
             return (self._left_out + self._calibration.shift[:, None]).argmax(2).double()
         return self._left_out[:, :, 0] * self.targets.scale + self.targets.centre
 
-    def refitted(self, labels: Labels) -> "Model":
-        return Model(self.features, labels, self.setting, self.n_classes)
-
-    def right_without_own_label(self) -> Tensor:
-        margins = self._left_out + self._calibration.shift[:, None]
-        return (margins.argmax(2) == self.labels.values) & self.labels.used
-
-    def left_out_error(self) -> Tensor:
-        """Return the root mean squared error of a real target, [runs]."""
-        errors = (self._left_out - self.targets.values)[:, :, 0] * self.labels.used
-        return self.targets.scale[:, 0] * (errors.square().sum(1) / self.labels.used.sum(1)).sqrt()
+    def refitted(self, labels: Labels) -> "PoolFit":
+        return PoolFit(self.features, labels, self.setting, self.n_classes)
 
     @cached_property
     def _left_out(self) -> Tensor:
@@ -222,3 +213,6 @@ def _targets(labels: Labels, n_classes: int | None) -> _Targets:
 
 def _are_varied(labels: Labels) -> Tensor:
     return ((labels.values != labels.values[:, :1]) & labels.used).any(1)
+
+
+Model, judges, MOST_JUDGES = PoolFit, deciding_labels, MOST_DECIDING
