@@ -1,26 +1,29 @@
-"""`torchbudget sweep digits`, `report` and `compare`, with the kernels compiled side by side."""
+"""`torchbudget sweep digits`, `report` and `compare`, with the question that they answer."""
 
-import subprocess
+import shlex
 import sys
-from importlib import import_module
 
-import torchbudget as tb
 from torchbudget.cli import main
 
-COMPILE_SAMPLER = "import torchbudget as tb; tb.SS(1).learn([[1.0]], [1.0])"
+QUESTION = """\
+Labels cost money. Is it worth choosing which ones to buy?
+
+Two learners see the same handwritten digits, and may buy the labels of 5%, 10% or 20% of them (the
+"rate"). Both train the same model, and neither is tuned.
+
+  ss              buys the labels of the images that it is unsure of
+  random-sampler  buys labels at random
+
+Each is run with 20 seeds, and scored on images that it never saw: "test error" is the share of
+those that it gets wrong."""
 
 
 def demo(out: str) -> None:
-    # The block ends when the child does, so the sweep finds its kernel in the cache.
-    with subprocess.Popen([sys.executable, "-c", COMPILE_SAMPLER]):
-        tb.AER(2, k=2).learn([[1.0, 1.0]], [1.0])
-        tb.AdaptiveMoments(2, k=2).learn([[1.0, 1.0]], [1.0])
-        for slow_to_import in "sklearn.datasets", "torchbudget.report":
-            import_module(slow_to_import)
+    print(QUESTION)
     sweep = ["sweep", "digits", "--out", out, "--device", "cpu"]
     for command in sweep, ["report", out], ["compare", out]:
+        print(f"\n$ torchbudget {shlex.join(command)}", flush=True)
         sys.argv[1:] = command
-        print()
         try:
             main()
         except SystemExit as stop:

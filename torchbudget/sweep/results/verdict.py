@@ -277,7 +277,8 @@ def _saving(duel: _Duel, controls: np.ndarray) -> str:
         f"{min(s, 0.99):.0%}" for s in (1 - found.spent / found.needed, found.low, found.high)
     )
     over = "" if found.is_reached else "over "
-    score = f"{title(ranking.along_curves(ranking.measure.column))} {found.score:.3g}"
+    [level] = to_precision((row["high"] - row["low"]) / 2, found.score)
+    score = f"{title(ranking.along_curves(ranking.measure.column))} {level}"
     return (
         f"For {score}, {ours} spends {amount(found.spent)} {_unit(ranking)} and {theirs} "
         f"{over}{amount(found.needed)}: it saves {over}{share} "
