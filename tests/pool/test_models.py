@@ -139,7 +139,7 @@ def test_dropout_drops_its_share_and_differs_by_run():
 
     pool = tb.PoolSampler(torch.ones(200, 50), 2, model=make, epochs=3, seed=range(2))
     pool.tell(range(200), torch.arange(200) % 2)
-    first, second = (pool.bound_model.module(pool.fitted().weights, run)[1] for run in range(2))
+    first, second = (pool.to_network(run)[1] for run in range(2))
     assert first.running_mean.mean() == pytest.approx(1, abs=0.03)
     assert first.running_var.mean() == pytest.approx(0.3 / 0.7, abs=0.03)
     assert torch.stack([first.running_mean, second.running_mean]).corrcoef()[0, 1].abs() < 0.5

@@ -62,7 +62,8 @@ def test_badge():
 
 def test_bait():
     rows, p = asked("bait", lam=0.5)
-    fisher = (p.max(1) * (1 - p.max(1)))[:, None, None] * X[:, :, None] * X[:, None]
+    best = p.max(1).clip(0.5)
+    fisher = (best * (1 - best))[:, None, None] * X[:, :, None] * X[:, None]
 
     def risk(rows):
         return np.trace(

@@ -13,7 +13,7 @@ from torchbudget.core.settings import POSITIVE, Domain, PerRun, SettingError
 from torchbudget.pool import checks
 from torchbudget.pool.auto.describing import describe_pool
 from torchbudget.pool.auto.sparse import Sparse
-from torchbudget.pool.models import LeastSquares, Logistic, Network, PoolModel, model_class
+from torchbudget.pool.models import MODELS, LeastSquares, Logistic, Network, PoolModel, model_class
 from torchbudget.pool.models.base import ABOVE_ZERO, moved
 from torchbudget.pool.strategies import STRATEGIES, Auto, Bait, TypiClust, strategy_class
 from torchbudget.pool.strategy import INPUTS, inputs_of
@@ -42,6 +42,15 @@ def names_of(strategy: Any, model: Any) -> dict[str, str]:
         "strategy": cls.__name__.lower() if cls in STRATEGIES.values() else saving.name_of(cls),
         "model": model if isinstance(model, str) else saving.name_of(model),
     }
+
+
+def named(options: dict[str, Any], saved: saving.Saved) -> tuple[Any, Any]:
+    """Return the strategy and the model that a state calls by these names."""
+    strategy, model = options["strategy"], options["model"]
+    return (
+        strategy if strategy in STRATEGIES else saved.own(strategy),
+        model if model in MODELS else saved.own(model),
+    )
 
 
 def check_pair(strategy: Any, model: Any, n_classes: int | None, taken: Collection[str]) -> None:

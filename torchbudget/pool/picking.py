@@ -14,6 +14,7 @@ from torchbudget.pool.kept import Kept
 from torchbudget.pool.ledger import Ledger
 from torchbudget.pool.models.base import PoolModel, Settings, grouped
 from torchbudget.pool.nearest import nearest_taken
+from torchbudget.pool.strategies import Auto
 from torchbudget.pool.strategy import PoolStrategy, check_picks, check_scores, inputs_of, method_of
 
 _LEAST = torch.finfo(torch.float64).min
@@ -33,9 +34,6 @@ class Round:
 
     @cached_property
     def probabilities(self) -> Tensor:
-        if not hasattr(self.fit, "on_pool"):  # MOVING
-            predictor = self.fit.predictor
-            return predictor.probabilities(predictor(self.fit.features)).movedim(0, 1).float()
         return self.fit.on_pool().to(self.model.dtype)
 
     @cached_property
@@ -63,7 +61,7 @@ class Round:
     def asking(self, strategy: type[PoolStrategy], counts: Tensor) -> Ledger:
         """Return the ledger with the strategy's next rows."""
         names, is_blind = set(inputs_of(strategy)), torch.zeros_like(counts, dtype=torch.bool)
-        if "probabilities" in names:
+        if "probabilities" in names and strategy is not Auto:  # ours has a start of its own
             is_blind |= self.model.n_classes_known(self.fit) < 2
         if names & {"probabilities", "features", "nearest"}:
             is_blind |= self.model.diverged(self.fit)
@@ -97,8 +95,3 @@ class Round:
         check_scores(strategy, answers, labelled, seed)
         scores = answers.clamp_min(_LEAST).masked_fill_(labelled, -torch.inf)
         return highest(scores, torch.full_like(seed, n), seed)
-
-
-# MOVING
-from torchbudget.pool.draws import random_keys as random_keys  # noqa: E402
-from torchbudget.pool.variance import most_informative as _greedy  # noqa: E402, F401

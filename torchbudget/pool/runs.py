@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchbudget.core import memory, saving
 from torchbudget.core.classes import Coding
@@ -14,10 +15,13 @@ from torchbudget.core.errors import UsageError
 from torchbudget.core.guard import Uninterrupted
 from torchbudget.core.learner import Footprint, Learner
 from torchbudget.core.settings import Domain
-from torchbudget.pool import checks, parts
+from torchbudget.pool import checks, draws, parts, variance
 from torchbudget.pool.kept import Kept, tile_bytes
 from torchbudget.pool.ledger import EMPTY, GIVEN, PENDING, Ledger
+from torchbudget.pool.models import LeastSquares
 from torchbudget.pool.models.base import PoolModel, Settings
+from torchbudget.pool.picking import Round
+from torchbudget.pool.strategies import Auto, Random, strategy_class
 
 _LEDGER = ("ledger_rows", "ledger_labels", "ledger_standing")
 
@@ -30,7 +34,10 @@ class PoolRuns(Learner):
 
     n_rows: int
     n_classes: int | None
+    audit: Tensor
+    max_labels: Tensor
     pool_digest: Tensor
+    class_rows: Tensor  # if they were given
     bound_model: PoolModel  # the kind of model, with the pool's rows
     strategy: Any  # as it was given, and so is the model
     model: Any
@@ -113,6 +120,33 @@ class PoolRuns(Learner):
     def _fits(self) -> Iterator[Any]:
         return map(self.fitted, self._tiles())
 
+    def _affordable(self, counts: Tensor) -> Tensor:
+        asked, entries = self._ledger.n_asked, self._ledger.n_entries
+        return counts.minimum(self.max_labels - asked).minimum(self.n_rows - entries).clamp_min(0)
+
+    def _asking(self, counts: Tensor) -> tuple[Ledger, Tensor]:
+        """Return the ledger with these many more rows asked for, and those rows."""
+        ledger, entries, counts = self._ledger, self._ledger.n_entries, self._affordable(counts)
+        self._require_room(int((entries + counts).max()))
+        is_random = strategy_class(self.strategy) is Random
+        audited = counts if is_random else draws.part_of(counts, self.audit, ledger)
+        rows = counts.new_full((self.n_runs, most := int(counts.max())), -1)
+        places = entries[:, None] + torch.arange(most, device=self.device)
+        for runs in self._tiles(counts.nonzero()[:, 0], most):
+            tile, rest = ledger.of_runs(runs), (counts - audited)[runs]
+            tile = draws.at_random(tile, self.seed[runs], audited[runs], self.n_rows)
+            tile = self._picking(tile, runs, rest) if rest.any() else tile
+            rows[runs] = pad(tile.rows, (0, most), value=-1).gather(1, places[runs])
+        return ledger.asking(rows), rows
+
+    def _picking(self, tile: Ledger, runs: Tensor, counts: Tensor) -> Ledger:
+        strategy, model, fit = strategy_class(self.strategy), self.bound_model, self.fitted(runs)
+        if strategy is Auto and isinstance(model, LeastSquares):
+            more_classes = self._options["more_classes"]
+            return variance.by_variance(tile, self.seed[runs], counts, fit, more_classes)
+        about = self._settings(runs), runs.tolist(), self._kept
+        return Round(tile, self.n_rows, model, fit, *about).asking(strategy, counts)
+
     def _check_state(self, state: dict[str, Tensor]) -> None:
         super()._check_state(state)
         if state["pool_digest"].tolist() not in self._digests:
@@ -143,7 +177,7 @@ class PoolRuns(Learner):
             is_open=coding.is_open and not (state["ledger_labels"] == 0).any()
         )
 
-    def footprint(self, n_steps: int) -> Footprint:
+    def _footprint(self, n_steps: int) -> Footprint:
         """Beside this, the pool takes its rows, and tiles that fit the ceiling on memory."""
         return Footprint(64 * n_steps + 8 * (self.n_classes or 1) * self.bound_model.width)
 

@@ -1,25 +1,25 @@
 """Label a pool of rows, a batch at a time."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 from tqdm import tqdm
 
 from torchbudget.core import inputs, saving
 from torchbudget.core.devices import card_of, device_for
 from torchbudget.core.errors import UsageError, warn
 from torchbudget.core.settings import CAP, Domain, PerRun, broadcast, check_switch
-from torchbudget.pool import checks, draws, parts, quality, variance
-from torchbudget.pool.ledger import Ledger
-from torchbudget.pool.models import MODELS, LeastSquares, Network, model_class
-from torchbudget.pool.picking import Round
+from torchbudget.pool import checks, parts, quality
+from torchbudget.pool.models import Network, model_class
 from torchbudget.pool.runs import PoolRuns
-from torchbudget.pool.strategies import STRATEGIES, Auto, Random, strategy_class
+from torchbudget.pool.strategies import Random, strategy_class
 from torchbudget.pool.strategy import PoolStrategy
+
+if TYPE_CHECKING:
+    from torchbudget.model.model import Model
 
 _RARE = 0.1  # of an equal share of the pool
 _SHARE = Domain("must be a share from 0 to 1.", lambda v: 0 <= v <= 1)
@@ -50,9 +50,6 @@ class PoolSampler(PoolRuns):
     _contestants = ("strategy", "model")
     _default_dtype = torch.float64
     _takes_any_parameter = True
-
-    audit: Tensor
-    max_labels: Tensor
 
     parameters_for = staticmethod(parts.parameters_for)
 
@@ -221,6 +218,23 @@ class PoolSampler(PoolRuns):
         self._require_classes("predict_proba")
         return self._outputs(x, as_probabilities=True)
 
+    def to_model(self, run: int = 0, *, encoder: str | None = None) -> "Model":
+        """Return one run's model, to save and hand on. It holds none of the pool's rows.
+
+        Args:
+            encoder: The one that made the rows. The model then takes texts or images.
+        """
+        from torchbudget.model.from_pool import model_of_pool
+
+        return model_of_pool(self, run, encoder=encoder)
+
+    def to_network(self, run: int = 0) -> torch.nn.Module:
+        """Return one run's trained network. For a quantity, its outputs are standardised."""
+        if not isinstance(self.bound_model, Network):
+            raise UsageError("to_network is for a network of your own. Use to_model.")
+        with self._working():
+            return self.bound_model.module(self.fitted(self._run_numbers[[run]]).weights, 0)
+
     def accuracy(self) -> quality.Accuracy:
         """Return the accuracy on the pool and its 95% interval: estimate, low, high, [runs] each.
 
@@ -265,14 +279,8 @@ class PoolSampler(PoolRuns):
     def _blank(cls, saved: saving.Saved) -> Self:
         if saved.x is None:
             raise UsageError("a pool's file does not hold its rows. Pass them: load(path, x).")
-        options, state = (
-            {"model": "auto", "more_classes": False} | saved.identity.options,
-            saved.state,
-        )
-        strategy, model = (
-            options[key] if options[key] in known else saved.own(options[key])
-            for key, known in (("strategy", STRATEGIES), ("model", MODELS))
-        )
+        options = {"model": "auto", "more_classes": False} | saved.identity.options  # of format 2
+        state, (strategy, model) = saved.state, parts.named(options, saved)
         keys = {name: state[name] for name in cls.parameters_for(strategy, model)}
         keys |= cls._settings_in(state) | {"class_rows": state.get("class_rows")}
         keys |= {"strategy": strategy, "model": model, "more_classes": options["more_classes"]}
@@ -286,33 +294,6 @@ class PoolSampler(PoolRuns):
 
     def _beside_x(self, rows: Tensor) -> Tensor:
         return rows.cpu() if self._came_from_host else rows
-
-    def _affordable(self, counts: Tensor) -> Tensor:
-        asked, entries = self._ledger.n_asked, self._ledger.n_entries
-        return counts.minimum(self.max_labels - asked).minimum(self.n_rows - entries).clamp_min(0)
-
-    def _asking(self, counts: Tensor) -> tuple[Ledger, Tensor]:
-        """Return the ledger with these many more rows asked for, and those rows."""
-        ledger, entries, counts = self._ledger, self._ledger.n_entries, self._affordable(counts)
-        self._require_room(int((entries + counts).max()))
-        is_random = strategy_class(self.strategy) is Random
-        audited = counts if is_random else draws.part_of(counts, self.audit, ledger)
-        rows = counts.new_full((self.n_runs, most := int(counts.max())), -1)
-        places = entries[:, None] + torch.arange(most, device=self.device)
-        for runs in self._tiles(counts.nonzero()[:, 0], most):
-            tile, rest = ledger.of_runs(runs), (counts - audited)[runs]
-            tile = draws.at_random(tile, self.seed[runs], audited[runs], self.n_rows)
-            tile = self._picking(tile, runs, rest) if rest.any() else tile
-            rows[runs] = pad(tile.rows, (0, most), value=-1).gather(1, places[runs])
-        return ledger.asking(rows), rows
-
-    def _picking(self, tile: Ledger, runs: Tensor, counts: Tensor) -> Ledger:
-        strategy, model, fit = strategy_class(self.strategy), self.bound_model, self.fitted(runs)
-        if strategy is Auto and isinstance(model, LeastSquares):
-            more_classes = self._options["more_classes"] or self._expects_more_classes
-            return variance.by_variance(tile, self.seed[runs], counts, fit, more_classes)
-        about = self._settings(runs), runs.tolist(), self._kept
-        return Round(tile, self.n_rows, model, fit, *about).asking(strategy, counts)
 
     def _decide(self, x: Any) -> Tensor:
         return self._outputs(x, as_probabilities=False).argmax(-1)
@@ -339,7 +320,11 @@ class PoolSampler(PoolRuns):
             ]
             found = quality.Audit(*map(torch.cat, zip(*tiles, strict=True)))
             # With no audit, a picked row that comes first in the random order is no sample.
-            has_audit = (self.audit > 0) | (self.strategy == "random") | (found.n_sampled >= 10)
+            has_audit = (
+                (self.audit > 0)
+                | (strategy_class(self.strategy) is Random)
+                | (found.n_sampled >= 10)
+            )
             sample = (part * has_audit for part in found[:2])
             return quality.Audit._make([*sample, *found[2:]])
 
@@ -349,17 +334,3 @@ class PoolSampler(PoolRuns):
     def _require_classes(self, name: str) -> None:
         if not self.n_classes:
             raise UsageError(f"{name} is for classes, but this pool was built with no n_classes.")
-
-    # MOVING: until `pick` and the saved models use `fitted` and `bound_model`.
-    _expects_more_classes = False
-    _footprint = PoolRuns.footprint
-    _pool = property(lambda self: self.bound_model.described)
-
-    def _models(self) -> Any:
-        return ((runs, self.fitted(runs)) for runs in self._tiles())
-
-    def _predictor(self) -> Any:
-        return self.fitted().predictor
-
-
-MAX_CLASSES = 4096  # MOVING

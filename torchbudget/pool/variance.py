@@ -10,10 +10,13 @@ from torchbudget.pool.ledger import Ledger, packed
 
 MOST_CANDIDATES = 1000
 _ROUND = 100  # picks from one draw of candidates
-_CANDIDATES = 500
+_CANDIDATES = 500  # early on. Later they are fewer, and so the more doubtful
+_CANDIDATES_A_PICK, _CANDIDATES_A_SEARCH = 4, 20  # at least
 _EARLY = 100  # labels, after which picks turn from covering the pool to the classes' borders
 _DOUBTFUL = 0.1  # the share of the pool that counts as near a border, early on
 _SEARCHING = 0.15  # the share of picks that look for a missing class
+_LOPSIDED = 0.25  # with less of the pool outside its commonest class, fewer rows are near a border
+_DOUBT_IN_CHOICE = 0.5  # the power of a candidate's weight by which its gain is multiplied
 
 
 def by_variance(
@@ -50,7 +53,9 @@ def _round(
     if doubt and not searches:
         early = (_EARLY / model.labels.used.sum(1).double()).clamp_max(1)
         sizes, interest = (sizes * early).long(), _interest(*doubt, taken, early, counts)
-    sizes = sizes.maximum(counts * (20 if searches else 4)).clamp_max(MOST_CANDIDATES)
+    sizes = sizes.maximum(
+        counts * (_CANDIDATES_A_SEARCH if searches else _CANDIDATES_A_PICK)
+    ).clamp_max(MOST_CANDIDATES)
     # Even in a small pool some rows sit out, so that seeds give different runs.
     sizes = sizes.minimum((~taken).sum(1) * 9 // 10).maximum(counts) * (counts > 0)
     gumbel = -(-uniform.log()).log()
@@ -71,9 +76,7 @@ def _round(
         )
         importance = importance / crowding.clamp_min(1e-9)
     # The last term breaks ties between copies in a way that rounding cannot.
-    bonus = (interest.gather(1, places) / 2 + 1e-6 * gumbel.gather(1, places)).where(
-        used, -torch.inf
-    )
+    bonus = (_DOUBT_IN_CHOICE * interest + 1e-6 * gumbel).gather(1, places).where(used, -torch.inf)
     chosen = most_informative(
         fit.covariance(candidates), importance, bonus, setting[:, 4], int(counts.max())
     )
@@ -90,7 +93,7 @@ def _interest(
     Those are few where one class holds nearly the whole pool, or once there are many labels.
     """
     n_free = (~taken).sum(1)
-    share = _DOUBTFUL * early**2 * (4 * minority).clamp_max(1)
+    share = _DOUBTFUL * early**2 * (minority / _LOPSIDED).clamp_max(1)
     n_doubtful = (share * n_free).long().maximum(counts).minimum(n_free).clamp_min(1)
     gaps = gaps.round(decimals=9)  # copies of a row must share a rank
     least = gaps.masked_fill(taken, 1e9).sort().values

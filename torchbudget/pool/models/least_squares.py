@@ -37,6 +37,10 @@ class LeastSquares(PoolModel):
     def features(self, fit: model.Model) -> Tensor:
         return self.described.features.dense
 
+    def n_classes_known(self, fit: model.Model) -> Tensor:
+        seen = fit.labels.n_classes_seen
+        return seen.clamp_min(self.n_classes) if self.described.features.guess else seen
+
     def predict(
         self, rows: Tensor | Sparse, fits: Iterable[model.Model], kept: Kept, as_probabilities: bool
     ) -> Tensor:

@@ -20,7 +20,7 @@ Gradient: TypeAlias = Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
 
 _UNSEEN = -30.0  # the logit of a class that has no label. Those of the others sum to 0
 _TOLERANCE = 1e-3  # a run has converged when a step moves no logit by more
-_QUICK_STEPS, _CAREFUL_STEPS, _MOST_RESTARTS = 60, 12, 50
+_QUICK_STEPS, _CAREFUL_STEPS, _MOST_RESTARTS = 150, 20, 50
 _BLOCK_HEADS = 160
 
 
@@ -56,7 +56,7 @@ class Logistic(PoolModel):
         # For two classes scikit-learn has one weight vector, the difference of our two.
         reg = (settings["reg"] * (1 + (is_seen.sum(1) == 2)))[:, None, None]
         x = x - centre
-        if x.shape[1] <= 2 * x.shape[2]:
+        if x.shape[1] <= 3 * x.shape[2]:
             weight, is_done = _quick(x.float(), truth.float(), reg.float())
         else:
             weight, is_done = x.new_zeros(*is_seen.shape, x.shape[2] + 1), is_seen[:, 0] & False

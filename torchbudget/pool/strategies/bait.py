@@ -12,7 +12,8 @@ SAMPLE = 1000
 class Bait(PoolStrategy):
     """The batch with the least tr[(lam·I + F_chosen)⁻¹ F_pool]: add 2n rows, then drop n.
 
-    A row's Fisher matrix is p(1 − p)·hhᵀ, with p the probability of its likeliest class.
+    A row's Fisher matrix is p(1 − p)·hhᵀ, with p the probability of its likeliest class. We raise
+    p to ½, or among many classes the rows that are least in doubt would seem to tell the most.
     """
 
     defaults = {"lam": 1.0}
@@ -28,7 +29,7 @@ class Bait(PoolStrategy):
     ) -> Tensor:
         sample = free_sample(labelled, uniform, max(SAMPLE, 4 * n))
         rows = torch.cat([sample, labelled.nonzero()[:, 0]])
-        best = probabilities[rows].amax(1, keepdim=True).double()
+        best = probabilities[rows].amax(1, keepdim=True).double().clamp_min(0.5)
         roots = features[rows] * (best * (1 - best)).sqrt()
         known = roots[len(sample) :]
         factor = torch.linalg.cholesky(known.T @ known + lam * torch.eye(roots.shape[1]))

@@ -33,19 +33,23 @@ class UHerding(PoolStrategy):
         return sample[herd(kernel(points @ points.T), doubt, covered, n)]
 
 
-def herd(kernel: Tensor, weights: Tensor, covered: Tensor, n: int) -> Tensor:
-    """Return n places, each with the largest Σᵢ weightᵢ·max(kernelᵢ − coveredᵢ, 0) so far."""
+def herd(
+    kernel: Tensor, weights: Tensor, covered: Tensor, n: int, favour: Tensor | float = 1
+) -> Tensor:
+    """Return n places, each with the most favour·Σᵢ weightᵢ·max(kernelᵢ − coveredᵢ, 0) so far."""
 
-    def gains_over(rows: Tensor) -> Tensor:
-        parts = rows.split(64)  # small enough to stay in the cache
-        return sum(weights[p] @ (kernel[p] - covered[p, None]).relu_().double() for p in parts)
+    def gains_over(rows: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        gains = torch.zeros_like(weights)
+        for part in rows.split(64):  # small enough to stay in the cache
+            between = kernel[part].clamp_(low[part, None], high[part, None]).double()
+            gains += weights[part] @ between.sub_(low[part, None])
+        return gains
 
-    gains, chosen = gains_over(torch.arange(len(kernel))), []
+    gains = gains_over(torch.arange(len(kernel)), covered, torch.ones_like(covered))
+    is_chosen, chosen = torch.zeros_like(gains, dtype=torch.bool), []
     for _ in range(n):
-        chosen.append(row := gains.argmax())
-        changed = (kernel[row] > covered).nonzero()[:, 0]
-        gains -= gains_over(changed)
-        covered = covered.maximum(kernel[row])
-        gains += gains_over(changed)
-        gains[row] = -torch.inf
+        chosen.append(row := (gains * favour).masked_fill(is_chosen, -torch.inf).argmax())
+        before, covered = covered, covered.maximum(kernel[row])
+        gains -= gains_over((covered > before).nonzero()[:, 0], before, covered)
+        is_chosen[row] = True
     return torch.stack(chosen)
