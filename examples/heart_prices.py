@@ -54,7 +54,7 @@ def one_split(data: tb.data.Dataset, prices: np.ndarray, budgets: list[int], see
     learner = tb.OneVsRest(buyer, 2)
     learner.learn(x, y)
     scores = []
-    for budget, ours in zip(budgets, learner(x_test).argmax(2).T.numpy(), strict=True):
+    for budget, ours in zip(budgets, learner.predict(x_test).T.numpy(), strict=True):
         plain = fill_and_fit(buy_at_random(x, prices, budget, seed), y, x_test)
         scores.append((budget, 100 * np.mean(ours != y_test), 100 * np.mean(plain != y_test)))
     return scores

@@ -300,3 +300,59 @@ def test_a_refused_state_changes_nothing(task):
         with pytest.raises((RuntimeError, ValueError), match=message):
             subset.load_state_dict(state)
         torch.testing.assert_close(subset.state_dict(), before)
+
+
+@BOTH
+@pytest.mark.parametrize("pair", [(-1, 1), (0, 1), (False, True), ("no", "yes")])
+def test_two_classes_come_back_as_they_were_given(task, predictor, pair):
+    x, signs, _ = task
+    z, y = (x[:, :10] - 50) / x[:, :10].std(0), np.array(pair)[(signs > 0).long()]
+    models = [LogisticRegression().fit(z, y)]
+    if not isinstance(pair[0], str):
+        models.append(tb.Ridge(10))
+        models[1].learn(z, y)
+    for model, given in itertools.product(models, (None, y)):
+        limited = predictor(model, z, k=3, y=given)
+        found, chances = np.asarray(limited.predict(z))[:, 0], limited.predict_proba(z)[:, 0]
+        assert limited.classes == list(pair)
+        assert (found == np.array(pair)[chances.argmax(1)]).all()
+        assert (found == y).mean() > 0.8
+        if given is not None:  # otherwise it is as sure as its model
+            assert (found == y).mean() == pytest.approx(chances.amax(1).mean().item(), abs=0.04)
+
+
+@BOTH
+def test_a_new_budget_chooses_the_columns_again_even_after_saving(task, predictor, tmp_path):
+    x, y, model = task
+    tb.save(predictor(model, x, k=[1, 2], y=y), tmp_path / "saved")
+    limited, fresh = tb.load(tmp_path / "saved").select(1), predictor(model, x, k=7, y=y)
+    with pytest.raises(ValueError, match="k = -5"):
+        limited.set_budget(k=-5)
+    limited.set_budget(k=7)
+    assert torch.equal(limited.columns, fresh.columns)
+    assert (limited.predict(x) != fresh.predict(x)).double().mean() <= 0.004
+    assert limited.reads(x).double().mean() <= 1.3 * fresh.reads(x).double().mean()
+
+
+def test_states_of_format_1_with_names_classes_and_moments_open():
+    stored = load_file(Path(__file__).with_name("classes-format-1.safetensors"))
+    kinds = {
+        "rows": tb.Acquirer,
+        "learner": tb.Acquirer,
+        "subset": tb.BestSubset,
+        "early": tb.EarlyExit,
+    }
+    opened = {}
+    for name, kind in kinds.items():
+        state = {k.partition(".")[2]: v for k, v in stored.items() if k.startswith(f"{name}.")}
+        opened[name] = kind.from_state_dict(state)
+        assert torch.equal(opened[name].cost, state["cost"])
+        found, expected = opened[name](stored["expected.x"]).float(), stored[f"expected.{name}"]
+        if name == "rows":  # which are now in groups
+            assert (found.argmax(2) == expected.argmax(2)).double().mean() > 0.85
+        else:
+            torch.testing.assert_close(found, expected, atol=2e-4, rtol=0)
+    assert opened["rows"].feature_names == list("abcd")
+    assert opened["rows"].sizes.tolist() == [10] * 15
+    with pytest.raises(ValueError, match="no moments"):
+        opened["subset"].set_budget(k=1)

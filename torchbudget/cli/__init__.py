@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from torchbudget import __version__
-from torchbudget.cli import cache, init, pick, predict, results, running
+from torchbudget.cli import ask, cache, init, pick, predict, results, running
 from torchbudget.core.errors import UsageError
 
 _USER_FAULT = 2
@@ -23,7 +23,7 @@ app = typer.Typer(
 )
 
 
-for _module in (running, results, init, predict, pick, cache):
+for _module in (running, results, init, predict, ask, pick, cache):
     for _command in _module.COMMANDS:
         app.command()(_command)
 

@@ -1,6 +1,8 @@
 """Ten-class MNIST from a few pixels of each test image, each chosen from those before it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import Any
 
 import pandas as pd
 import torch
@@ -9,6 +11,7 @@ from torch import Tensor
 
 from torchbudget.attributes import AdaptiveMoments
 from torchbudget.data import Dataset, load
+from torchbudget.experiments.study import kept
 from torchbudget.labels import OneVsRest
 from torchbudget.prediction import Acquirer, BestSubset
 from torchbudget.report import drawing
@@ -20,11 +23,13 @@ TITLE = "MNIST from a few pixels of each test image"
 _READS = [2, 4, 6, 8, 10, 15, 20, 30]
 _CONFIDENCES = [0.8, 0.9, 0.93, 0.95, 0.99]
 _PUBLISHED = {10: 87.1, 20: 94.4, 30: 96.4}
-_N_SHOWN = 6
+_N_SHOWN, _SHOWN_CONFIDENCE = 6, 0.95
+_IMAGES_AT_A_TIME = 2500
 _TRAINING_READS = 4
 _READS_WITH_NO_FULL_ROW = [10, 20, 50]
 
 Score = tuple[str, float, float, float]  # the method, its limit, mean reads and accuracy in %
+_SCORE = ["method", "limit", "reads", "accuracy"]
 
 
 def measure(page: Page, quick: bool, device: str) -> None:
@@ -35,35 +40,52 @@ def measure(page: Page, quick: bool, device: str) -> None:
     n_rows, n_test = (1500, 100) if quick else (len(data.x), len(data.x_test))
     x, y = data.x[:n_rows].to(device), data.y[:n_rows].long().to(device)
     x_test, y_test = data.x_test[:n_test].to(device), data.y_test[:n_test].long().to(device)
-    limits = [(k, None) for k in _READS] + [(_READS[-1], level) for level in _CONFIDENCES]
-    k, confidence = zip(*limits, strict=True)
-    acquirer = Acquirer(x, y, k, confidence=confidence)
-    accuracy, reads = _accuracy(acquirer(x_test), y_test), (acquirer.cost / n_test).tolist()
-    names = ["Acquirer"] * len(_READS) + ["Acquirer, until confident"] * len(_CONFIDENCES)
+    k, confidence = _READS + _READS[-1:] * len(_CONFIDENCES), [None] * len(_READS) + _CONFIDENCES
+    acquirer = cache(lambda: Acquirer(x, y, k, confidence=confidence))
+
+    def scored(name: str, method: Callable[..., Iterator[Score]], *rows: Any) -> pd.DataFrame:
+        return kept(page, name, lambda: pd.DataFrame(method(*rows), columns=_SCORE), quick=quick)
+
+    parts = zip(x_test.split(_IMAGES_AT_A_TIME), y_test.split(_IMAGES_AT_A_TIME), strict=True)
+    chosen = [scored(f"acquirer {n}", _chosen, acquirer, *part) for n, part in enumerate(parts)]
     scores = [
-        *zip(names, _READS + _CONFIDENCES, reads, accuracy, strict=True),
-        *_fixed_subset(x, y, x_test, y_test),
-        *_tree(*(part.cpu() for part in (x, y, x_test, y_test))),
-        *(("published", k, k, percent) for k, percent in _PUBLISHED.items()),
+        pd.concat(chosen).groupby(_SCORE[:2], sort=False, as_index=False).mean(),
+        scored("subset", _fixed_subset, x, y, x_test, y_test),
+        scored("tree", _tree, *(part.cpu() for part in (x, y, x_test, y_test))),
+        pd.DataFrame(
+            [("published", k, k, score) for k, score in _PUBLISHED.items()], columns=_SCORE
+        ),
     ]
     page.text(
         f"Every method is fitted on {n_rows:,} whole images and tested on {n_test:,}. The "
         "published figures are those of Covert and others (ICML 2023), who train two networks."
     )
-    _curves(page, pd.DataFrame(scores, columns=["method", "limit", "reads", "accuracy"]))
-    _digits(page, acquirer.select(-2), x_test, y_test)
-    _no_full_row(page, x, y, x_test, y_test, n_seeds=1 if quick else 3)
+    _curves(page, pd.concat(scores))
+    shown = x_test[:_N_SHOWN]
+    _digits(page, kept(page, "steps", partial(_steps, acquirer, shown), quick=quick), shown, y_test)
+    seeds = range(1 if quick else 3)
+    each = (partial(_from_moments, x, y, x_test, y_test, seed) for seed in seeds)
+    _no_full_row(
+        page, [kept(page, "moments", one, seed=n, quick=quick) for n, one in enumerate(each)]
+    )
 
 
-def _accuracy(outputs: Tensor, y: Tensor) -> list[float]:
-    return (100 * (outputs.argmax(2) == y[:, None]).double().mean(0)).tolist()
+def _accuracy(predictions: Tensor, y: Tensor) -> list[float]:
+    return (100 * (predictions == y[:, None]).double().mean(0)).tolist()
+
+
+def _chosen(acquirer: Callable[[], Acquirer], x: Tensor, y: Tensor) -> Iterator[Score]:
+    predictions, _, reads, _ = acquirer().outcome(x)
+    names = ["Acquirer"] * len(_READS) + ["Acquirer, until confident"] * len(_CONFIDENCES)
+    scores = reads.double().mean(0).tolist(), _accuracy(predictions, y)
+    return zip(names, _READS + _CONFIDENCES, *scores, strict=True)
 
 
 def _fixed_subset(x: Tensor, y: Tensor, x_test: Tensor, y_test: Tensor) -> Iterator[Score]:
     # Refitted to y, a subset takes only its shape from the model.
     shape = torch.nn.Linear(x.shape[1], 10, bias=False, device="meta")
     shape.weight = torch.nn.Parameter(x.new_zeros(10, x.shape[1]))
-    accuracy = _accuracy(BestSubset(shape, x, _READS, y)(x_test), y_test)
+    accuracy = _accuracy(BestSubset(shape, x, _READS, y).predict(x_test), y_test)
     return zip(["BestSubset"] * len(_READS), _READS, _READS, accuracy, strict=True)
 
 
@@ -78,24 +100,24 @@ def _tree(x: Tensor, y: Tensor, x_test: Tensor, y_test: Tensor) -> Iterator[Scor
         yield "decision tree", k, reads.mean(), 100 * (found == y_test.numpy()).mean()
 
 
-def _no_full_row(
-    page: Page, x: Tensor, y: Tensor, x_test: Tensor, y_test: Tensor, n_seeds: int
-) -> None:
-    reads, found = _READS_WITH_NO_FULL_ROW, []
-    for seed in range(n_seeds):
-        base = AdaptiveMoments(x.shape[1], _TRAINING_READS, seed=seed, device=x.device)
-        learner = OneVsRest(base, 10)
-        learner.learn(x, y)
-        limited = Acquirer(learner, k=reads), BestSubset(learner, k=reads)
-        whole = _accuracy(learner(x_test), y_test) * len(reads)
-        found.append([*(_accuracy(predictor(x_test), y_test) for predictor in limited), whole])
-    columns = ["Acquirer", "BestSubset", "the learner, with no limit"]
-    table = pd.DataFrame(torch.tensor(found).double().mean(0).T.tolist(), reads, columns)
+def _from_moments(x: Tensor, y: Tensor, x_test: Tensor, y_test: Tensor, seed: int) -> pd.DataFrame:
+    reads = _READS_WITH_NO_FULL_ROW
+    learner = OneVsRest(
+        AdaptiveMoments(x.shape[1], _TRAINING_READS, seed=seed, device=x.device), 10
+    )
+    learner.learn(x, y)
+    limited = {"Acquirer": Acquirer(learner, k=reads), "BestSubset": BestSubset(learner, k=reads)}
+    scores = {name: _accuracy(each.predict(x_test), y_test) for name, each in limited.items()}
+    whole = _accuracy(learner.predict(x_test), y_test)[0]
+    return pd.DataFrame({"pixels": reads, **scores, "the learner, with no limit": whole})
+
+
+def _no_full_row(page: Page, by_seed: list[pd.DataFrame]) -> None:
     page.heading("No full row")
     page.table(
-        table.round(1).rename_axis("pixels").reset_index(),
+        pd.concat(by_seed).groupby("pixels", as_index=False).mean().round(1),
         f"Test accuracy (%) where AdaptiveMoments read {_TRAINING_READS} pixels of each training "
-        f"image, and the predictors were built from its moments. Seeds: {n_seeds}.",
+        f"image, and the predictors were built from its moments. Seeds: {len(by_seed)}.",
     )
 
 
@@ -122,22 +144,29 @@ def _curves(page: Page, scores: pd.DataFrame) -> None:
     page.picture(path, "Test accuracy against pixels read. A tree stops early at a leaf.")
 
 
-def _digits(page: Page, acquirer: Acquirer, x: Tensor, y: Tensor) -> None:
-    path = page.folder / "acquired-pixels.png"
+def _steps(acquirer: Callable[[], Acquirer], images: Tensor) -> pd.DataFrame:
+    one, steps = acquirer().select(len(_READS) + _CONFIDENCES.index(_SHOWN_CONFIDENCE)), []
+    for number, image in enumerate(images):
+        for pixel, value, _, chances in one.explain(image):
+            steps.append((number, pixel, value, max(chances), chances.index(max(chances))))
+    return pd.DataFrame(steps, columns=["image", "pixel", "value", "sureness", "guess"])
+
+
+def _digits(page: Page, steps: pd.DataFrame, x: Tensor, y: Tensor) -> None:
+    path, by_image = page.folder / "acquired-pixels.png", steps.groupby("image")
     with drawing.figure(path, _N_SHOWN // 2, 2, panel=(2.6, 2.8)) as panels:
-        for panel, image, digit in zip(panels, x, y.tolist(), strict=False):
-            steps = acquirer.explain(image)
+        for panel, image, digit, (_, own) in zip(panels, x, y.tolist(), by_image, strict=False):
             panel.imshow(image.view(28, 28).cpu(), cmap="Greys", vmax=3)
-            for number, step in enumerate(steps, 1):
-                row, column = divmod(step.column, 28)
-                colour = COLOURS[3 if step.value > 0 else 0]
+            for number, (pixel, value) in enumerate(zip(own.pixel, own.value, strict=True), 1):
+                row, column = divmod(pixel, 28)
+                colour = COLOURS[3 if value > 0 else 0]
                 panel.text(column, row, str(number), color=colour, ha="center", va="center", size=7)
-            sureness, guess = torch.tensor(steps[-1].probabilities).max(0)
+            sureness, guess = own.sureness.iloc[-1], own.guess.iloc[-1]
             verdict = f"{guess}" if guess == digit else f"{guess} (wrong)"
-            panel.set_title(f"{verdict} at {sureness:.0%}, from {len(steps)} pixels")
+            panel.set_title(f"{verdict} at {sureness:.0%}, from {len(own)} pixels")
             panel.set_axis_off()
     page.picture(
         path,
-        f"The first test images, and the pixels read until {float(acquirer.confidence):.0%} sure, "
+        f"The first test images, and the pixels read until {_SHOWN_CONFIDENCE:.0%} sure, "
         "numbered in order: red where there was ink, and blue where there was none.",
     )

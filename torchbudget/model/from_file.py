@@ -29,6 +29,10 @@ def model_of_file(path: Path, encoder: str | None) -> Model:
         record = Encoder.recorded(preparation.encoder, encoder).record()
         preparation = replace(preparation, encoder=record)
     about = preparation, tuple(header["class_names"]), Origin(header["run"], header["description"])
+    if header["margins"] == "predictor":
+        from torchbudget.model.acquiring import AcquiringModel  # which imports the learners
+
+        return AcquiringModel.from_arrays(*about, arrays)
     own = {k.removeprefix("margins."): a for k, a in arrays.items() if k.startswith("margins.")}
     numbers = header.get("confidence")  # format 1 has none
     confidence = numbers and Confidence(*torch.tensor(numbers, dtype=torch.float64)[:, None])

@@ -15,6 +15,7 @@ from torchbudget.data.preparing.preparation import Preparation
 from torchbudget.data.reading.options import printable
 from torchbudget.data.source import DataError, Dataset, Source
 from torchbudget.model import from_pool
+from torchbudget.model.acquiring import AcquiringModel
 from torchbudget.model.margins import Bent, Linear, Margins, Radial
 from torchbudget.model.model import MarginModel, Model, Origin
 from torchbudget.sweep.drivers.streams import inner
@@ -49,8 +50,13 @@ def model_of_sweep(
 
     source, family = sweep.source(number), sweep.tables.grid.learners[row["learner"]].family
     for_samplers = family == "labels" and _has_classes(source)
+    source = source.for_columns() if family == "prediction" and isinstance(source, File) else source
     about = *_preparation(source, int(row["seed"]), for_samplers), Origin(values, description)
-    model = MarginModel(*about, *_learnt(sweep, number, has_classes=bool(about[1])))
+    model: Model
+    if family == "prediction":
+        model = AcquiringModel(*about, sweep.replay(number, "cpu").module)
+    else:
+        model = MarginModel(*about, *_learnt(sweep, number, has_classes=bool(about[1])))
     model.data_files = tuple(filter(None, (getattr(source, key) for key in source.path_keys)))
     return model
 

@@ -62,7 +62,7 @@ class Predictor(Runs):
         n_features: int,
         settings: dict[str, PerRun],
         device: torch.device,
-        n_models: int = 1,
+        n_models: int,
     ) -> None:
         """Start with one run for each run of the model, or for each value of a setting."""
         settings, domains = {"seed": 0} | settings, self._run_domains()
@@ -160,7 +160,7 @@ class Predictor(Runs):
 
     def _made_for(self, saved: saving.Saved) -> Self:
         settings = dict.fromkeys(self._all_domains()) | self._settings_in(saved.state)
-        Predictor.__init__(self, saved.identity.n_features, settings, device_for(saved.device))
+        Predictor.__init__(self, saved.identity.n_features, settings, device_for(saved.device), 1)
         return self.to(saved.dtype or self.dtype)
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *report: Any) -> None:

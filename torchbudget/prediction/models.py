@@ -36,6 +36,8 @@ def linear_parts(model: Any) -> Linear:
             f"this {type(model).__name__} is not a trained linear model: "
             "it has neither `weight` nor `coef_`."
         )
+    if inner := learner_in(getattr(model, "learner_", None)):  # an estimator's may bend columns
+        _coefficients(inner)
     # A learner's `weight` is rounded to its dtype, which a column's large offset magnifies.
     weight, bias = _coefficients(learner) if learner else (getattr(model, n, None) for n in names)
     weight = torch.atleast_2d(finite(weight, "the model's weights"))

@@ -5,17 +5,19 @@ reads, by its log loss or squared error. Prices, losses and limits play no part,
 the same in any batch.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from torchbudget.core.prices import price_list
 from torchbudget.prediction.acquirer import moments
 from torchbudget.prediction.acquirer.belief import DEPTHS, Belief, ScoredValues, calibrated
-from torchbudget.prediction.acquirer.bins import Bins, Outcomes, to_bins
+from torchbudget.prediction.acquirer.bins import GROUP, Bins, Outcomes, to_bins
 from torchbudget.prediction.acquirer.gaussian import Gaussian, Moments, Regression
 from torchbudget.prediction.acquirer.grouping import FIRST_BINS, LARGE, Grouping, Rows
 from torchbudget.prediction.acquirer.groups import Groups, Smoothing, Sums
@@ -36,6 +38,7 @@ _STEPS: tuple[tuple[str, tuple[Any, ...]], ...] = (
 )
 # An even blend is the safer guess: another must beat its loss by this factor.
 _BLENDS = {0.5: 1.0, 0.25: 1.003, 0.75: 1.003, 0.0: 1.008, 1.0: 1.008}
+_NEGLIGIBLE = 0.02  # of the loss with no read
 _FOLDS = 5
 _HELD_OUT = 1200
 _WALKED = 32  # reads; deeper calibration takes the same columns of every row
@@ -72,6 +75,13 @@ def fit(rows: Rows) -> Fit:
     order = order[rows.classes[order].argsort(stable=True)]
     n_kept = min(n, MAX_ROWS, max(MAX_CELLS // d, 1000))
     rows = rows.take(order[torch.arange(n_kept) * n // n_kept])
+    if n_kept >= GROUP:  # the sums over a class of one or two rows would give those away
+        is_bare = rows.classes.bincount()[rows.classes] <= 2
+        rows = (
+            rows._replace(x=rows.x.double().masked_fill_(is_bare[:, None], math.nan))
+            if is_bare.any()
+            else rows
+        )
     tuner = _Tuner(rows)
     setting, by_groups = tuner.best_setting()
     clips, by_normal = tuner.best_gaussian()
@@ -144,13 +154,14 @@ class _Fold:
         )
         read = table.gather(1, self.columns).where(self.is_read, groups.outcomes.none)
         read, depths = (read, self.depths) if columns is None else (table[:, columns], depths)
-        for part in read.split(_ROWS_AT_A_TIME):
+        surprises, n_seen = groups.surprise.float(), (read != groups.outcomes.none).cumsum(1)
+        for part, seen in zip(
+            read.split(_ROWS_AT_A_TIME), n_seen.split(_ROWS_AT_A_TIME), strict=True
+        ):
             surprise, judged = groups.start(), []
-            n_seen = (part != groups.outcomes.none).cumsum(1).T
-            for depth, outcome in enumerate(part.T[: depths[-1]], 1):
-                surprise = groups.observe(surprise, outcome)
-                if depth in depths:
-                    judged.append(groups.weigh(surprise, n_seen[depth - 1])[0])
+            for start, stop in itertools.pairwise([0, *depths]):
+                surprise = surprise + embedding_bag(part[:, start:stop], surprises, mode="sum")
+                judged.append(groups.weigh(surprise, seen[:, stop - 1])[0])
             found.append(torch.stack(judged, 1))
         return torch.cat(found)
 
@@ -191,6 +202,10 @@ class _Tuner:
         self.truth = (rows.classes if rows.quantity is None else rows.quantity)[torch.cat(held)]
         shares = rows.classes.bincount(minlength=rows.n_classes).double() / n
         self.prior = shares if rows.quantity is None else shares.new_full((2,), 0.5)
+        guessing = (
+            torch.special.entr(shares).sum() if rows.quantity is None else rows.quantity.var()
+        )
+        self.least_loss = _NEGLIGIBLE * len(self.truth) * float(guessing) + 1e-30
 
     def best_setting(self) -> tuple[_Setting, Tensor]:
         first = setting = _Setting()
@@ -237,7 +252,8 @@ class _Tuner:
         # The second term keeps a handful of rows from settling on an extreme.
         unit = 40 * loss.amin(0) / len(raw) if is_quantity else 2
         least, best = (loss + unit * powers.log().square()[:, None]).min(0)
-        return float(least.sum()), powers[best]
+        # A like share counts alike at each depth, though the losses fall.
+        return float((least + self.least_loss).log().mean().exp()), powers[best]
 
     def _over_folds(self, work: Callable[[_Fold], Tensor]) -> Tensor:
         return torch.cat([*map(work, self.folds)])

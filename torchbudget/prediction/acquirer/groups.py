@@ -88,16 +88,16 @@ class Groups:
         chances = embedding_bag(drawn.flatten(0, 1), self.chances, mode="mean")
         return chances.float().view(len(drawn), -1, self.outcomes.none)
 
-    def forecast_pairs(self, running: Tensor, stakes: Stakes, outcomes: Tensor) -> Tensor:
-        """Return the chance [nodes, leading, n, n] of each two of these outcomes [nodes, n]."""
+    def forecast_pairs(
+        self, running: Tensor, stakes: Stakes, firsts: Tensor, seconds: Tensor
+    ) -> Tensor:
+        """Return the chances [nodes, leading, m, n] of outcomes [nodes, m] with [nodes, n]."""
         if self.is_summed and len(self.chances) <= _PAIRS_SUMMED_UP_TO:
-            parts = (
-                (w[:, None], self.chances[own].T[outcomes]) for w, own in self._by_class(running)
-            )
-            return torch.stack([(chances * w) @ chances.mT for w, chances in parts], 1)
-        drawn = self._draw(running, stakes, _PAIR_DRAWS)
-        chances = self.chances[drawn[..., None], outcomes[:, None, None]].double()
-        return chances.mT @ chances / _PAIR_DRAWS
+            parts = ((w[:, None], self.chances[own].T) for w, own in self._by_class(running))
+            return torch.stack([(own[firsts] * w) @ own[seconds].mT for w, own in parts], 1)
+        drawn = self._draw(running, stakes, _PAIR_DRAWS)[..., None]
+        first, second = (self.chances[drawn, each[:, None, None]] for each in (firsts, seconds))
+        return first.double().mT @ second.double() / _PAIR_DRAWS
 
     def _by_class(self, running: Tensor) -> list[tuple[Tensor, slice]]:
         weights = running.diff().add_(1e-30)

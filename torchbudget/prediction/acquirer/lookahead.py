@@ -12,6 +12,7 @@ from torch import Tensor
 
 from torchbudget.core.prices import PriceList, within
 from torchbudget.prediction.acquirer.belief import Belief, Evidence
+from torchbudget.prediction.acquirer.bins import Outcomes
 from torchbudget.prediction.acquirer.goals import Stakes
 
 _MOST_COLUMNS, _MOST_OUTCOMES = 24, 128  # among which pairs are weighed
@@ -50,43 +51,48 @@ def second_read(
     purse: Purse,
     columns: Tensor,
     rate: Tensor | float,
+    n_firsts: int = _MOST_OUTCOMES,
 ) -> Sequel:
-    """Weigh every two of these columns [nodes, n], as far as ``_MOST_OUTCOMES`` go.
+    """Weigh pairs of these columns [nodes, n], as far as ``_MOST_OUTCOMES`` go.
 
     Args:
         rate: The gain that a unit of money must bring, for a second read to be made.
+        n_firsts: So many of the leading columns' outcomes may come first.
     """
     assert belief.groups
-    outcomes, columns = belief.outcomes, columns[:, :_MOST_COLUMNS]
-    n_nodes, n_outcomes = len(columns), min(outcomes.none, _MOST_OUTCOMES)
-    widths = outcomes.widths[columns] * purse.is_open.gather(1, columns)
-    widths = widths * (widths <= n_outcomes // 2 + (outcomes.none <= n_outcomes) * n_outcomes)
-    ends = widths.cumsum(1)
-    places = torch.arange(n_outcomes, device=ends.device)[:, None]
-    # [nodes, outcomes, n]: which column each weighed outcome is of.
-    owns = (places >= (ends - widths)[:, None]) & (
-        places < ends.where(ends <= n_outcomes, 0)[:, None]
-    )
-    weighed = (owns * (places + (outcomes.starts[columns] - ends + widths)[:, None])).sum(2)
-    pairs, owner = belief.groups.forecast_pairs(running, stakes, weighed), owns.double()
-    # Summing a pair over any whole column leaves the chance of the other outcome.
-    firsts = (pairs @ owner.sum(2)[:, None, :, None])[..., 0] / owns.any(1).sum(1).clamp_min(1)[
-        :, None, None
-    ]
-    both = stakes.worth(pairs.flatten(2)).view(n_nodes, n_outcomes, n_outcomes) @ owner
-    filled = outcomes.filled[columns]
-    gain = (both - stakes.worth(firsts)[..., None]) * filled[:, None]
+    columns = columns[:, :_MOST_COLUMNS]
+    weighed, owner = _outcomes_of(belief.outcomes, columns, purse.is_open)
+    pairs = belief.groups.forecast_pairs(running, stakes, weighed[:, :n_firsts], weighed)
+    is_weighed, first_owner = owner.sum(1) > 0, owner[:, :n_firsts]
+    # Summing pairs over any whole column leaves the chances of the first outcome.
+    over_one_column = owner.sum(2) / is_weighed.sum(1, keepdim=True).clamp_min(1)
+    firsts = (pairs @ over_one_column[:, None, :, None])[..., 0]
+    both = stakes.worth(pairs.flatten(2)).view_as(pairs[:, 0]) @ owner
+    filled = belief.outcomes.filled[columns]
+    gain = (both - stakes.worth(firsts)[..., None]) * filled[:, None]  # [nodes, firsts, n]
+
     with_first = purse.bought[:, None] | (columns[..., None] == _every(purse))
     prices = purse.listed.next_prices(with_first).take_along_dim(columns[:, None], 2)
     fits = within(purse.listed.bill(with_first)[..., None] + prices, purse.budget)
-    fits &= owns.any(1)[:, None] & (columns[..., None] != columns[:, None])
-    cost = (owner @ prices) * (stakes.shares[..., None] * firsts).sum(1)[..., None]
-    can_follow = (owner @ fits.double() > 0) & (purse.reads_left > 1)[..., None]
+    fits &= is_weighed[:, None] & (columns[..., None] != columns[:, None])
+    can_follow = (first_owner @ fits.double() > 0) & (purse.reads_left > 1)[..., None]
+    cost = (first_owner @ prices) * (stakes.shares[..., None] * firsts).sum(1)[..., None]
+
     net, best = (gain - rate * cost).where(can_follow, 0).float().max(2, keepdim=True)
-    summed = (
-        ((part.gather(2, best) * (net > 0)).mT @ owner)[:, 0] * filled for part in (gain, cost)
-    )
-    return Sequel(*(torch.zeros_like(purse.prices).scatter_(1, columns, part) for part in summed))
+    chosen = (part.gather(2, best) * (net > 0) for part in (gain, cost))
+    return _sequel(purse, columns, *((part.mT @ first_owner)[:, 0] * filled for part in chosen))
+
+
+def _outcomes_of(outcomes: Outcomes, columns: Tensor, is_open: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the open columns' outcomes [nodes, m], and which column owns each, [nodes, m, n]."""
+    m = min(outcomes.none, _MOST_OUTCOMES)
+    widths = outcomes.widths[columns] * is_open.gather(1, columns)
+    if outcomes.none > m:  # one column of many categories must not crowd out the rest
+        widths = widths * (widths <= m // 2)
+    ends, places = widths.cumsum(1), torch.arange(m, device=columns.device)[:, None]
+    begins = ends - widths
+    owns = (places >= begins[:, None]) & (places < ends.where(ends <= m, 0)[:, None])
+    return (owns * (places + (outcomes.starts[columns] - begins)[:, None])).sum(2), owns.double()
 
 
 def several_reads(
@@ -109,9 +115,11 @@ def several_reads(
     costs = bills - purse.listed.bill(purse.bought)[:, None]
     best = (saved / costs.clamp_min(1e-100)).where(fits, -1).argmax(1, keepdim=True)
     later = (part.gather(1, best) - part[:, :1] for part in (saved, costs))
-    return Sequel(
-        *(torch.zeros_like(purse.prices).scatter_(1, columns[:, :1], part) for part in later)
-    )
+    return _sequel(purse, columns[:, :1], *later)
+
+
+def _sequel(purse: Purse, columns: Tensor, *parts: Tensor) -> Sequel:
+    return Sequel(*(torch.zeros_like(purse.prices).scatter_(1, columns, part) for part in parts))
 
 
 def _every(purse: Purse) -> Tensor:

@@ -150,7 +150,8 @@ class Acquirer(AcquirerRuns, version=2):
         """
         values = self._one_row(row, "ask")
         is_empty = column_mask("empty", empty, self.n_features, self.feature_names)
-        given = ~values.isnan() | is_empty.to(self.device)
+        is_known = ~self._table().numbers(row, unseen=0).to_dense().flatten().isnan()
+        given = is_known.to(self.device) | is_empty.to(self.device)
         if not (wanted := (self.is_free & ~given).nonzero().flatten().tolist()):
             with self._working():
                 column = self._knowing(values, given).next_column()
@@ -200,8 +201,9 @@ class Acquirer(AcquirerRuns, version=2):
             self._count(reads, costs)
         return probabilities, torch.promote_types(x.dtype, self.dtype)
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _walked(self, x: Tensor, bought: Any) -> tuple[Tensor, Tensor, Tensor]:
+        if torch.compiler.is_compiling():  # the reads follow the values, so no graph holds them
+            return torch.compiler.disable(self._walked)(x, bought)
         inputs.check_width(x, self.n_features)
         rows = x.detach().to(self.device).to_dense().reshape(-1, self.n_features)
         given, n_classes = self._mask(bought, x), len(self.classes or range(2))

@@ -41,28 +41,28 @@ def appraise(
     stakes = stakes_at(probabilities, losses, belief.n_leading(depth))
     both = [stakes] if losses is None else [stakes, stakes.in_doubt()]
     gains, *smooth = (g * purse.is_open for g in belief.gains(evidence, verdict, both, depth))
-    if losses is None and not (verdict.running is not None and purse.is_open[:, openers].any()):
+    can_open = purse.is_open[:, openers] & (purse.reads_left > 1)
+    if losses is None and not (verdict.running is not None and can_open.any()):
         return Appraisal(gains, purse.is_open, None)
-    prices, telling = (
-        purse.prices.clamp_min(_TINY),
-        (gains, *smooth)[-1].clamp_min(_TINY) * purse.is_open,
-    )
+    prices, telling = purse.prices.clamp_min(_TINY), (gains, *smooth)[-1].clamp_min(_TINY)
+    telling = telling * purse.is_open
     by_merit = _ranked(telling / _borne(telling, purse)[1].clamp_min(_TINY))
-    later = torch.zeros(2, *gains.shape, dtype=gains.dtype, device=gains.device)
+    later = gains.new_zeros(2, *gains.shape)
     if verdict.running is not None:
         # The openers, and then by turns the bargains and the most telling.
-        rank = torch.minimum(
-            *(order.argsort(stable=True) for order in (by_merit, _ranked(telling)))
-        )
-        rank = rank.index_fill(1, openers, -1).where(purse.is_open, len(belief.varies))
-        rate = (gains / prices).amax(1)[:, None, None] if losses is None else 1.0
-        sequel = lookahead.second_read(belief, verdict.running, stakes, purse, _ranked(-rank), rate)
-        later += belief.blend * torch.stack(sequel)
-    if losses is None:  # for other columns, the best of many sequels would be mostly chance
-        later *= torch.zeros_like(belief.varies).index_fill(0, openers, True)
-    elif belief.normal:
-        sequel = lookahead.several_reads(belief, evidence, stakes, purse, by_merit)
-        later += (1 - belief.blend) * torch.stack(sequel)
+        rank = by_merit.argsort(stable=True).minimum(_ranked(telling).argsort(stable=True))
+        columns = _ranked(-rank.index_fill(1, openers, -1).where(purse.is_open, rank.shape[1]))
+        weighed = belief, verdict.running, stakes, purse, columns
+        if losses is None:  # after any other column, the best of many sequels is mostly chance
+            rate = (gains / prices).amax(1)[:, None, None]
+            n_firsts = int(belief.outcomes.widths[openers].sum())
+            sequel = torch.stack(lookahead.second_read(*weighed, rate, n_firsts))
+            later[..., openers] = belief.blend * sequel[..., openers]
+        else:
+            later += belief.blend * torch.stack(lookahead.second_read(*weighed, 1.0))
+    if losses is not None and belief.normal:
+        several = lookahead.several_reads(belief, evidence, stakes, purse, by_merit)
+        later += (1 - belief.blend) * torch.stack(several)
     shared = torch.maximum(gains, (gains + later[0]) * prices / (prices + later[1]))
     if losses is None:
         return Appraisal(shared, purse.is_open, None)

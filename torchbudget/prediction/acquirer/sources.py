@@ -24,6 +24,8 @@ TASKS = (None, "regression", "classification", "multiclass", "binary")
 
 _CELLS_AT_A_TIME = 2**19
 _MOST_SLICES = 32
+# A learner has no rows to hold out. These suit held-out rows of nine other tasks best on the whole.
+_LEARNER_POWERS = [1.1 * depth**-0.11 for depth in DEPTHS]
 
 
 class Source(NamedTuple):
@@ -134,7 +136,7 @@ def _from_learner(model: Any, y: Any, task: str | None) -> Source:
         Smoothing(),
         runs,
         0.0,
-        edges.new_ones(len(DEPTHS)),
+        edges.new_tensor(_LEARNER_POWERS if coding else [1] * len(DEPTHS)),
     )
     return Source(Table(names_in(model), d, {}), coding, span, len(runs), None, lambda: fit)
 

@@ -16,6 +16,10 @@ from torchbudget.core.errors import UsageError
 from torchbudget.prediction.acquirer.bins import GAP, GROUP
 
 
+class UnseenCategory(UserWarning):
+    """A cell holds a category that no training row had."""
+
+
 class Levels(NamedTuple):
     """A column's categories. Rare ones have no name here, and share the number after the last."""
 
@@ -45,7 +49,7 @@ class Table(NamedTuple):
         levels = {column: Levels(*own) for column, own in json.loads(bytes(text.tolist()))}
         return cls(names, n_features, levels)
 
-    def numbers(self, x: Any, name: str = "x") -> Tensor:
+    def numbers(self, x: Any, name: str = "x", unseen: float = math.nan) -> Tensor:
         """Return rows or one row, from a DataFrame, a dict by name, or anything like an array."""
         if isinstance(x, Mapping):
             x = self._row(x)
@@ -62,10 +66,10 @@ class Table(NamedTuple):
             raise UsageError(
                 f"{name} has shape {list(shape)}, not {self.n_features} features a row."
             )
-        found = [self.column_numbers(column, cells) for column, cells in enumerate(columns)]
+        found = [self.column_numbers(column, cells, unseen) for column, cells in enumerate(columns)]
         return torch.from_numpy(np.stack(found, 1)).view(shape)
 
-    def column_numbers(self, column: int, cells: Any) -> np.ndarray:
+    def column_numbers(self, column: int, cells: Any, unseen: float = math.nan) -> np.ndarray:
         import pandas as pd
 
         from torchbudget.data.targets import label_text
@@ -81,16 +85,17 @@ class Table(NamedTuple):
         labels, has_rare = self.levels[column]
         places = {label_text(label): float(place) for place, label in enumerate(labels)}
         codes, found = pd.factorize(pd.Series(cells))
-        numbers = [
-            places.get(label_text(label), len(labels) if has_rare else math.nan) for label in found
-        ]
-        if unseen := [label for label, n in zip(found, numbers, strict=True) if math.isnan(n)]:
+        numbers = [places.get(label_text(label), len(labels)) for label in found]
+        is_new = [number == len(labels) and not has_rare for number in numbers]
+        if any(is_new) and math.isnan(unseen):
+            new = [label for label, flag in zip(found, is_new, strict=True) if flag]
             warnings.warn(
-                f"{self.named(column)} holds {unseen[:3]}, which training never saw, and so count "
+                f"{self.named(column)} holds {new[:3]}, which training never saw, and so count "
                 f"as empty results. Its categories are {labels[:8]}.",
+                UnseenCategory,
                 stacklevel=4,
             )
-        return np.array([*numbers, math.nan])[codes]
+        return np.append(np.where(is_new, unseen, numbers), math.nan)[codes]
 
     def label(self, column: int, value: float) -> Any:
         """Return a cell as it was given. A rare category has no name, and is None."""

@@ -13,7 +13,7 @@ from torchbudget.prediction.acquirer.reader import Nodes, Reader
 # Returns the float64 cells at these rows and columns. The walk sees a row in no other way.
 Read: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
-_BYTES_AT_A_TIME = {"cpu": 2**23, "cuda": 2**28}
+_BYTES_AT_A_TIME = {"cpu": 2**25, "cuda": 2**28}
 _KEPT_DEPTH, _MOST_KEPT = 12, 50_000  # of the choices that lone rows remember
 
 
@@ -51,7 +51,7 @@ class _Branch(NamedTuple):
 
 def walk(reader: Reader, limits: Limits, read: Read, given: Tensor) -> Iterator[Visit]:
     """Yield each row before each of its reads, and at its end. ``given`` is [rows, features]."""
-    most = max(_BYTES_AT_A_TIME.get(given.device.type, 2**23) // reader.node_bytes, 1)
+    most = max(_BYTES_AT_A_TIME.get(given.device.type, 2**25) // reader.node_bytes, 1)
     stack = _split(_roots(reader, given | reader.listed.is_free, len(limits.k)), most)
     while stack:
         here = stack.pop()

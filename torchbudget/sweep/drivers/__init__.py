@@ -8,10 +8,11 @@ from typing import Any
 from torchbudget.core.description import describe
 from torchbudget.sweep.drivers.base import Driver
 from torchbudget.sweep.drivers.pools import PoolDriver
+from torchbudget.sweep.drivers.predictors import PredictorDriver
 from torchbudget.sweep.drivers.streams import AttributeDriver, SamplerDriver
 
 # A class goes to the first that takes it.
-DRIVERS: tuple[type[Driver], ...] = (PoolDriver, SamplerDriver, AttributeDriver)
+DRIVERS: tuple[type[Driver], ...] = (PredictorDriver, PoolDriver, SamplerDriver, AttributeDriver)
 
 
 def our_learners() -> dict[str, Any]:
