@@ -280,7 +280,7 @@ def test_long_tails_are_bent_in_a_saved_model_too(swept):
     swept(frame, [{"name": "adaptive-moments", "k": 8}])
     load_model("out").save("model")
     assert read_bundle("model").header["margins"] == "bent"
-    data = {"path": "patients.csv", "target": "sick", "missing": "median", "standardize": False}
+    data = {"path": "patients.csv", "target": "sick", "missing": "median"}
     x = load("file", 3, **data, drop="id", units="weight", dates="seen").x_test
     with warnings.catch_warnings(action="ignore"):
         chances = load_model("model").predict_proba(held_out(frame, 3))
@@ -385,3 +385,11 @@ def test_three_commands(command):
 )
 def test_init_prints_a_command_that_runs(command, table, name, shown):
     assert command("init", table(name), "--target", "label")[1].endswith(f"sweep {shown}\n")
+
+
+@pytest.mark.parametrize("form", ["linear", "bent", "groups"])
+def test_format_2_keeps_opening(form):
+    path, rows = HERE / f"model-format-2/{form}.safetensors", HERE / "model-format-2/rows.csv"
+    assert read_bundle(path).header["margins"] == form
+    chances = load_model(path).predict_proba(rows)[:, 0]
+    np.testing.assert_allclose(chances, pd.read_csv(rows)[form], atol=1e-6)

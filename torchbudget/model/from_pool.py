@@ -61,7 +61,7 @@ def learnt(pool: Any) -> tuple[Margins, Confidence]:
 def _as_given(pool: Any) -> Preparation:
     if not (names := tuple(pool.feature_names or ())):
         return Preparation(pool.n_features, is_sparse=isinstance(pool.bound_model.rows, Sparse))
-    columns = tuple(Column(name, "numbers") for name in names)
+    columns = tuple(Column(name=name, kind="numbers") for name in names)
     blank = Preparation(len(names), schema=Schema(names, names, "", True), columns=columns)
     rows = pool.bound_model.rows.double().numpy(force=True).copy()
     scaling = blank.scaling.fitted(rows, standardize=False, to_fill=range(len(names)))[0]
@@ -78,6 +78,8 @@ def _encoded(pool: Any, name: str) -> Preparation:
             f"the pool's rows are not the vectors of {encoder.name}: they have "
             f"{pool.n_features:,} columns, and its vectors {width:,}."
         )
-    column = Column("path", "images") if encoder.takes_images else Column("text", "free_text")
+    column = Column(name="text", kind="free_text")
+    if encoder.takes_images:
+        column = Column(name="path", kind="images")
     schema = Schema((column.name,), (column.name,), "", True)
     return Preparation(0, schema=schema, columns=(column,), encoder=encoder.record())

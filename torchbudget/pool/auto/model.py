@@ -1,6 +1,5 @@
 """From a run's labels to its model: the mix of features, the fit, and probabilities."""
 
-import math
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from torchbudget.core import calibration
+from torchbudget.pool.auto import slope
 from torchbudget.pool.auto.features import Features, Weights
 from torchbudget.pool.auto.least_squares import Fit, Rows
 from torchbudget.pool.ledger import Labels
@@ -24,8 +24,7 @@ _CONSTANT = 0.3  # the share of the intercept
 FIRST_SETTING = (0.25, 0.5, 0.25, _CONSTANT, 0.15)  # while the labels are all alike
 MOST_DECIDING = 400
 _FIRST_TRUST = 0.5  # worth about two labels that bear the guess out
-_RIVALS = 2
-_SLOPE_GROWTH = 0.45
+_ROWS_FOR_THE_SLOPE = 1000
 _GROWTH = 1.3  # of the labels, between one choice of the setting and the next
 
 
@@ -113,7 +112,7 @@ class PoolFit:
         dense[:, -1] += centre + self._calibration.shift
         weights = Weights(dense, terms * scale)
         n_labels = self.labels.used.sum(1) + (guess.margins.shape[1] if guess else 0)
-        return Predictor(weights, self._calibration.slope, n_labels)
+        return Predictor(weights, self._slope(weights), n_labels)
 
     def on_pool(self) -> Tensor:
         """Return probabilities [runs, rows, classes], or values [runs, rows, 1]."""
@@ -128,6 +127,17 @@ class PoolFit:
 
     def refitted(self, labels: Labels) -> "PoolFit":
         return PoolFit(self.features, labels, self.setting, self.n_classes)
+
+    def _slope(self, weights: Weights) -> Tensor:
+        if not self.n_classes:
+            return self._calibration.slope
+        dense, part, terms, _ = self.features
+        rows = torch.arange(
+            0, len(dense), -(-len(dense) // _ROWS_FOR_THE_SLOPE), device=part.device
+        )
+        on_pool = weights.margins(Features(dense[rows], part, terms and terms.take(rows)))
+        left_out = self._left_out + self._calibration.shift[:, None]
+        return slope.posterior_mean(left_out, self.labels, on_pool.movedim(0, 1))
 
     @cached_property
     def _left_out(self) -> Tensor:
@@ -157,11 +167,7 @@ class PoolFit:
     def _calibration(self) -> calibration.Logistic:
         if not self.n_classes:
             return calibration.Logistic(self.targets.scale[:, 0], self.targets.centre * 0)
-        fitted = calibration.fit(self._left_out, self.labels.values.long(), self.labels.used)
-        if self.n_classes <= _RIVALS + 1:
-            return fitted
-        margins = self._left_out + fitted.shift[:, None]
-        return fitted._replace(slope=_slope_among_rivals(margins, self.labels))
+        return calibration.fit(self._left_out, self.labels.values.long(), self.labels.used)
 
 
 def fit_rows(features: Features, rows: Tensor, setting: Tensor) -> Fit:
@@ -171,24 +177,6 @@ def fit_rows(features: Features, rows: Tensor, setting: Tensor) -> Fit:
 def class_counts(labels: Labels, n_classes: int) -> Tensor:
     counts = labels.rows.new_zeros(len(labels.rows), n_classes)
     return counts.scatter_add_(1, labels.values.long(), labels.used.long())
-
-
-def _slope_among_rivals(margins: Tensor, labels: Labels) -> Tensor:
-    """Return the slope's posterior mean, where all but the leading classes count as one.
-
-    With many classes a full fit is spent on ruling out the far ones, and is too sure of the first.
-    """
-    leading = margins.sort(dim=2, descending=True, stable=True)
-    is_label = leading.indices == labels.values[:, :, None]
-    is_label[:, :, _RIVALS:] = ~is_label[:, :, :_RIVALS].any(2, keepdim=True)
-    # The more classes there are, the smaller the margins that tell them apart.
-    usual = math.log(calibration.PRIOR_SLOPE * max(margins.shape[2] / 10, 1) ** _SLOPE_GROWTH)
-    tried = torch.linspace(-1.5, 1.5, 25).to(margins)
-    belief = (-((tried / calibration.SLOPE_SPREAD) ** 2) / 2).repeat(len(margins), 1)
-    for place, log_slope in enumerate(tried := tried + usual):
-        chances = (leading.values * log_slope.exp()).softmax(2)
-        belief[:, place] += ((chances * is_label).sum(2).clamp_min(1e-7).log() * labels.used).sum(1)
-    return (belief.softmax(1) * tried).sum(1).exp()
 
 
 class _Targets(NamedTuple):
