@@ -1,7 +1,7 @@
 """Packs of sixteen float64 for the numba kernels, which LLVM maps to the machine's vectors.
 
 Loops of sixteen or so are too short for LLVM to vectorise by itself. Arrays are C-contiguous and
-are indexed flat here, with no bounds check.
+are indexed flat here, with no bounds check. What takes a pack takes half of one too.
 """
 
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from numba.np.arrayobj import populate_array
 
 from torchbudget.engines.host import Array, allocating, inlined
 
-WIDTH = 16
+WIDTH, HALF = 16, 8
 LINE_BYTES = 64  # of the cache
 LINE_WIDTH = LINE_BYTES // 8  # in float64
 # A tile is the sums of a matrix product that stay in registers, beside one row of each factor.
@@ -26,7 +26,6 @@ TILE_ROWS, TILE_WIDTH = (12, WIDTH) if _HAS_AVX512 else (6, WIDTH // 2)
 
 _I32, _I64, _DOUBLE = ir.IntType(32), ir.IntType(64), ir.DoubleType()
 _VECTOR, _TILE_ROW = ir.VectorType(_DOUBLE, WIDTH), ir.VectorType(_DOUBLE, TILE_WIDTH)
-_LANES = ir.Constant(ir.VectorType(_I64, WIDTH), list(range(WIDTH)))
 _ZEROS = ir.Constant(_VECTOR, None)
 
 
@@ -40,8 +39,12 @@ class _InRegistersModel(models.PrimitiveModel):
         super().__init__(manager, front_type, _LAYOUTS[front_type.name])
 
 
-_LAYOUTS = {"torchbudget.Pack": _VECTOR, "torchbudget.Tile": ir.ArrayType(_TILE_ROW, TILE_ROWS)}
-_PACK, _TILE = map(_InRegisters, _LAYOUTS)
+_LAYOUTS = {
+    "torchbudget.Pack": _VECTOR,
+    "torchbudget.Half": ir.VectorType(_DOUBLE, HALF),
+    "torchbudget.Tile": ir.ArrayType(_TILE_ROW, TILE_ROWS),
+}
+_PACK, _HALF, _TILE = map(_InRegisters, _LAYOUTS)
 
 
 def _instruction(result: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -60,7 +63,7 @@ def _instruction(result: Any) -> Callable[[Callable[..., Any]], Any]:
 
         def typed(*kinds: Any) -> Any:
             plain = (types.int64 if isinstance(kind, types.Integer) else kind for kind in kinds)
-            return result(*plain), lower
+            return (_HALF if result is _PACK and _HALF in kinds else result)(*plain), lower
 
         # numba reads the number of arguments from the signature.
         by_arity = {
@@ -94,13 +97,15 @@ def _address(builder: Any, data: Any, index: Any, kind: Any = _VECTOR) -> Any:
     return builder.bitcast(builder.gep(data, [index]), kind.as_pointer())
 
 
-def _multiply_add(builder: Any, *operands: Any, kind: Any = _VECTOR) -> Any:
+def _multiply_add(builder: Any, *operands: Any) -> Any:
+    kind = next(item.type for item in operands if isinstance(item.type, ir.VectorType))
     packs = (_spread(builder, operand, kind.count) for operand in operands)
     return _call(builder, f"fmuladd.v{kind.count}f64", kind, *packs)
 
 
-def _first(builder: Any, count: Any) -> Any:
-    return builder.icmp_signed("<", _LANES, _spread(builder, count))
+def _lanes(builder: Any, relation: str, lane: Any, width: int = WIDTH) -> Any:
+    numbers = ir.Constant(ir.VectorType(_I64, width), list(range(width)))
+    return builder.icmp_signed(relation, numbers, _spread(builder, lane, width))
 
 
 @_instruction(types.float64)
@@ -125,25 +130,35 @@ def splat(builder: Any, value: Any) -> Any:
     return _spread(builder, value)
 
 
+@_instruction(_HALF)
+def half_splat(builder: Any, value: Any) -> Any:
+    return _spread(builder, value, HALF)
+
+
 @_instruction(_PACK)
 def load(builder: Any, data: Any, index: Any) -> Any:
     return builder.load(_address(builder, data, index), align=8)
 
 
+@_instruction(_HALF)
+def load_half(builder: Any, data: Any, index: Any) -> Any:
+    return builder.load(_address(builder, data, index, _LAYOUTS[_HALF.name]), align=8)
+
+
 @_instruction(types.void)
 def store(builder: Any, data: Any, index: Any, pack: Any) -> None:
-    builder.store(pack, _address(builder, data, index), align=8)
+    builder.store(pack, _address(builder, data, index, pack.type), align=8)
 
 
 @_instruction(_PACK)
 def _load_first(builder: Any, data: Any, index: Any, count: Any) -> Any:
-    arguments = _address(builder, data, index), _I32(8), _first(builder, count), _ZEROS
+    arguments = _address(builder, data, index), _I32(8), _lanes(builder, "<", count), _ZEROS
     return _call(builder, f"masked.load.v{WIDTH}f64.p0", _VECTOR, *arguments)
 
 
 @_instruction(types.void)
 def _store_first(builder: Any, data: Any, index: Any, count: Any, pack: Any) -> None:
-    arguments = pack, _address(builder, data, index), _I32(8), _first(builder, count)
+    arguments = pack, _address(builder, data, index), _I32(8), _lanes(builder, "<", count)
     _call(builder, f"masked.store.v{WIDTH}f64.p0", ir.VoidType(), *arguments)
 
 
@@ -167,15 +182,42 @@ def multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
 @_instruction(_PACK)
 def add_after(builder: Any, pack: Any, lane: Any, value: Any) -> Any:
     """Add a value to the lanes after the given one."""
-    later = builder.icmp_signed(">", _LANES, _spread(builder, lane))
+    width, zeros = pack.type.count, ir.Constant(pack.type, None)
     # Selecting the sum instead would become a masked store, which the next load must wait for.
-    return builder.fadd(pack, builder.select(later, _spread(builder, value), _ZEROS))
+    added = builder.select(_lanes(builder, ">", lane, width), _spread(builder, value, width), zeros)
+    return builder.fadd(pack, added)
 
 
 @_instruction(_PACK)
 def replace(builder: Any, pack: Any, lane: Any, value: Any) -> Any:
-    chosen = builder.icmp_signed("==", _LANES, _spread(builder, lane))
-    return builder.select(chosen, _spread(builder, value), pack)
+    width = pack.type.count
+    return builder.select(_lanes(builder, "==", lane, width), _spread(builder, value, width), pack)
+
+
+@_instruction(_PACK)
+def excess(builder: Any, pack: Any, bound: Any) -> Any:
+    """Return by how much each magnitude passes the bound, or 0."""
+    over = builder.fsub(_call(builder, f"fabs.v{WIDTH}f64", _VECTOR, pack), _spread(builder, bound))
+    return builder.select(builder.fcmp_ordered(">", over, _ZEROS), over, _ZEROS)
+
+
+@_instruction(_PACK)
+def magnitudes(builder: Any, pack: Any) -> Any:
+    """Return the magnitudes, with infinity in place of 0."""
+    size = _call(builder, f"fabs.v{WIDTH}f64", _VECTOR, pack)
+    is_zero = builder.fcmp_ordered("==", pack, _ZEROS)
+    return builder.select(is_zero, _spread(builder, _DOUBLE(np.inf)), size)
+
+
+@_instruction(_PACK)
+def running_total(builder: Any, pack: Any) -> Any:
+    for span in (1, 2, 4, 8):  # the upper half of each 2·span lanes takes the lower half's total
+        source = [lane // span * span - 1 if lane & span else WIDTH for lane in range(WIDTH)]
+        # Adding −0 changes nothing, so LLVM leaves it out.
+        nothing = ir.Constant(_VECTOR, [-0.0] * WIDTH)
+        below = builder.shuffle_vector(pack, nothing, ir.VectorType(_I32, WIDTH)(source))
+        pack = builder.fadd(pack, below)
+    return pack
 
 
 @_instruction(types.float64)
@@ -186,17 +228,18 @@ def total(builder: Any, pack: Any) -> Any:
 
 @_instruction(types.float64)
 def least(builder: Any, pack: Any) -> Any:
-    return _call(builder, f"vector.reduce.fmin.v{WIDTH}f64", _DOUBLE, pack, fastmath=("nnan",))
+    name = f"vector.reduce.fmin.v{pack.type.count}f64"
+    return _call(builder, name, _DOUBLE, pack, fastmath=("nnan",))
 
 
 def _lanes_where(builder: Any, relation: str, pack: Any, bound: Any) -> Any:
-    lanes = builder.fcmp_ordered(relation, pack, _spread(builder, bound))
-    return builder.zext(builder.bitcast(lanes, ir.IntType(WIDTH)), _I64)
+    lanes = builder.fcmp_ordered(relation, pack, _spread(builder, bound, pack.type.count))
+    return builder.zext(builder.bitcast(lanes, ir.IntType(pack.type.count)), _I64)
 
 
 @_instruction(types.int64)
-def count_at_most(builder: Any, pack: Any, bound: Any) -> Any:
-    return builder.ctpop(_lanes_where(builder, "<=", pack, bound))
+def bits_below(builder: Any, pack: Any, bound: Any) -> Any:
+    return _lanes_where(builder, "<", pack, bound)
 
 
 @_instruction(types.int64)
@@ -233,7 +276,7 @@ def add_outer(builder: Any, tile: Any, a: Any, a_start: Any, b: Any, b_start: An
     for row in range(TILE_ROWS):
         scale = builder.load(builder.gep(a, [builder.add(a_start, _I64(row))]))
         operands = scale, strip, builder.extract_value(tile, row)
-        sums = _multiply_add(builder, *operands, kind=_TILE_ROW)
+        sums = _multiply_add(builder, *operands)
         tile = builder.insert_value(tile, sums, row)
     return tile
 

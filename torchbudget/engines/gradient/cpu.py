@@ -26,7 +26,7 @@ from torchbudget.engines.gradient.lane import (
     x_mass_of,
 )
 from torchbudget.engines.gradient.lazy_steps import aer_move, scaled_step
-from torchbudget.engines.gradient.picks import pick_columns
+from torchbudget.engines.gradient.picks import pick_columns, prefetch_pages, renew_words
 from torchbudget.engines.gradient.projection import add_to_mean, project
 from torchbudget.engines.host import (
     Array,
@@ -50,13 +50,16 @@ def advance(
     n_features, n_steps = state.iterate.shape[1], block.order.shape[1]
     most_reads = record.columns.shape[2]
     n_lanes = min(_LANES, len(runs), _MOST_DRAWS // most_reads + 1)
-    levels, n_slots = tree.plan_levels(n_features), (most_reads + 3) // 4 * 4
+    shape, n_slots = tree.plan(n_features), (most_reads + 3) // 4 * 4
     ahead = max(min(_WORDS_AT_A_TIME // n_slots, n_steps), 1)
+    trees = simd.aligned_zeros(n_lanes, shape.size * (1 + variant.two_phase))
+    n_scaled = 0 if variant.rule == AER else n_features
     work = Work(
         np.zeros(n_lanes, SCALARS),
-        simd.aligned_zeros(n_lanes, levels[-1] * tree.NODE),
-        levels,
-        np.empty((n_lanes, 3, n_features)),
+        trees,
+        shape,
+        trees if variant.rule == AER else np.empty((n_lanes, n_features)),
+        np.empty((n_lanes, 2, n_scaled)),
         np.empty((n_lanes, n_slots, ahead), np.uint32),
         np.empty((n_lanes, most_reads), np.int64),
         np.empty(n_lanes * most_reads, tree.DRAW),
@@ -88,10 +91,37 @@ def _walk(
             adopt_moments(lane, rule, state.second_moment[run])
         enter(lane, rule)
 
-    for position in range(block.order.shape[1]):
-        pick_columns(work, len(runs), position, block, state, rule)
+    n_steps, ahead = block.order.shape[1], work.words.shape[2]
+    for start in range(0, n_steps, ahead):
+        renew_words(work, len(runs), rule)
+        span = start, min(start + ahead, n_steps)
+        prefetch_pages(work, len(runs), span, block)
+        if rule == AER:  # with a constant rule, LLVM leaves the other rules' branches out
+            _take_steps(span, len(runs), work, block, state, record, AER, 0)
+        else:
+            _take_steps(span, len(runs), work, block, state, record, rule, variant.two_phase)
+
+    for index, run in enumerate(runs):
+        leave(lane_of(work, state, index), rule)
+        state.examples_seen[run] = work.scalars[index].seen
+        state.attributes_read[run] = settings.max_attributes[run] - work.scalars[index].reads_left
+
+
+@inlined
+def _take_steps(
+    span: tuple[int, int],
+    n_lanes: int,
+    work: Work,
+    block: Parts,
+    state: Parts,
+    record: Parts,
+    rule: int,
+    two_phase: int,
+) -> None:
+    for position in range(span[0], span[1]):
+        pick_columns(work, n_lanes, position, block, state, rule)
         n_moving = 0
-        for index in range(len(runs)):
+        for index in range(n_lanes):
             lane = lane_of(work, state, index)
             if lane.s.row >= 0 and _read(lane, work, index, position, block, state, record, rule):
                 work.moving[uint64(n_moving)] = index
@@ -103,7 +133,7 @@ def _walk(
                 aer_move(lane, work.picks[at], work.moves[at], lane.s.size)
             else:
                 scaled_step(lane, rule, work.picks[at], work.moves[at], lane.s.size, work.scratch)
-                if variant.two_phase:
+                if two_phase:
                     _count_reads(lane, rule, work.picks[at], work.values[at], state)
         if rule == AER:
             project(work, state, moving)
@@ -114,11 +144,6 @@ def _walk(
             if lane.s.seen >= lane.s.rebase_at:
                 leave(lane, rule)
                 enter(lane, rule)
-
-    for index, run in enumerate(runs):
-        leave(lane_of(work, state, index), rule)
-        state.examples_seen[run] = work.scalars[index].seen
-        state.attributes_read[run] = settings.max_attributes[run] - work.scalars[index].reads_left
 
 
 @pasted
@@ -132,7 +157,6 @@ def _open(
     s.gain = (2 / settings.pace[run] if rule == AER else settings.pace[run]) / s.half
     s.reads_left = settings.max_attributes[run] - state.attributes_read[run]
     s.live = not state.diverged[run] and record.fault[run, 0] < 0
-    s.words_to = 0
 
 
 @pasted
@@ -156,7 +180,7 @@ def _read(
     gain = (block.y[uint64(s.target), uint64(s.row)] - margin) * s.gain
     for slot in range(s.half):
         rarity = np.float64(len(work.scratch))
-        if s.x_mass > 0:
+        if rule != AER and s.x_mass > 0:
             rarity = s.x_mass / x_mass_of(lane, rule, columns[slot])
         moves[slot] = gain * rarity * values[slot]
         size += abs(moves[slot])
@@ -208,7 +232,7 @@ def _count_reads(lane: Lane, rule: int, columns: Array, values: Array, state: Pa
     if s.n_examples:
         due = s.seen == max(s.n_examples // 10, 1)
     else:
-        enough = s.seen * s.half >= READS_BEFORE_DOUBLING * len(lane.value)
+        enough = s.seen * s.half >= READS_BEFORE_DOUBLING * len(lane.iterate)
         due = enough and s.seen & (s.seen - 1) == 0
     if due:
         estimate_moments(state.square_sum[run], state.read_count[run], state.second_moment[run])

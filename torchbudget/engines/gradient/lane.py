@@ -13,9 +13,8 @@ from numba import uint64
 
 from torchbudget.engines.gradient import AELR, AER, AERR, MOMENT_FLOOR, tree
 from torchbudget.engines.host import Array, Parts, helper, inlined, pasted
-from torchbudget.engines.simd import poke
 
-_WHOLE = ["run", "seed", "k", "half", "seen", "reads_left", "rebase_at", "words_from", "words_to"]
+_WHOLE = ["run", "seed", "k", "half", "seen", "reads_left", "rebase_at", "words_from", "words_of"]
 _WHOLE += ["stream", "target", "row", "n_reads", "live", "n_examples"]
 _REAL = ["radius", "offset", "offset_sum", "scale", "scale_sum", "first_scale"]
 _REAL += ["mass", "peak_mass", "count", "norm", "peak_norm", "shift", "x_mass"]
@@ -27,9 +26,9 @@ _MOST_CACHED_FEATURES = 2048
 
 class Lane(NamedTuple):
     s: Any  # a record of SCALARS
-    tree: Array  # for the two-phase forms, the COUNT plane holds the masses of the reads for x
-    levels: Array
-    value: Array  # [features]
+    tree: Array  # for the two-phase forms, the tree of the reads for x follows
+    shape: tree.Shape
+    value: Array  # [features or more]; for AER, the tree's own leaves
     norm: Array  # [features]: each column's share of AELR's normaliser
     boost: Array  # [features]: √s, in the second phase
     iterate: Array  # the run's rows of the state
@@ -38,10 +37,11 @@ class Lane(NamedTuple):
 
 class Work(NamedTuple):
     scalars: Array  # [lanes]
-    trees: Array  # [lanes, nodes]
-    levels: Array
-    entries: Array  # [lanes, 3, features]
-    words: Array  # [lanes, slots, steps ahead]
+    trees: Array  # [lanes, cells]
+    shape: tree.Shape
+    lazy: Array  # [lanes, features or more]: each lane's `value`
+    entries: Array  # [lanes, 2, features]
+    words: Array  # [lanes, slots, steps ahead]; those of one seed and step share the first's
     picks: Array  # [lanes, reads]
     draws: Array  # [lanes · reads]
     values: Array  # [lanes, reads]
@@ -55,9 +55,9 @@ class Work(NamedTuple):
 def lane_of(work: Work, state: Parts, index: int) -> Lane:
     at = uint64(index)
     s = work.scalars[at]
-    value, norm, boost = work.entries[at, 0], work.entries[at, 1], work.entries[at, 2]
+    value, norm, boost = work.lazy[at], work.entries[at, 0], work.entries[at, 1]
     iterate, settled = state.iterate[uint64(s.run)], state.weight_sum[uint64(s.run)]
-    return Lane(s, work.trees[at], work.levels, value, norm, boost, iterate, settled)
+    return Lane(s, work.trees[at], work.shape, value, norm, boost, iterate, settled)
 
 
 @inlined
@@ -93,7 +93,7 @@ def mass_of(lane: Lane, rule: int, column: int, value: float) -> float:
 @helper
 def enter(lane: Lane, rule: int) -> None:
     """Build the lazy form from the state."""
-    s, n_features = lane.s, len(lane.value)
+    s, n_features = lane.s, len(lane.iterate)
     s.offset = s.offset_sum = s.scale_sum = s.shift = 0.0
     s.rebase_at = s.seen + max(_STEPS_BETWEEN_REBASES, 4 * n_features)
     if rule == AELR:
@@ -101,24 +101,20 @@ def enter(lane: Lane, rule: int) -> None:
             s.shift = max(s.shift, abs(theta))
     norm = 0.0
     for column in range(n_features):
-        value, place = lane.iterate[column], tree.leaf(column)
-        if rule == AER:
-            poke(lane.tree, place + tree.COUNT, np.float64(value != 0))
-            poke(lane.tree, place + tree.LOW, abs(value) if value != 0 else np.inf)
-        elif rule == AERR:
+        value = lane.iterate[column]
+        if rule == AERR:
             norm += value * value
-        else:
+        elif rule == AELR:
             value, lane.norm[column] = hyperbolic(value, s.shift)
             norm += lane.norm[column]
         lane.value[column] = value
-        poke(lane.tree, place + tree.MASS, mass_of(lane, rule, column, value))
-    s.mass = s.peak_mass = tree.accumulate(lane.tree, lane.levels, tree.MASS, n_features)
+        if rule != AER:
+            lane.tree[column] = mass_of(lane, rule, column, value)
+    s.mass, count, s.low = tree.build(lane.tree, lane.shape)
+    s.peak_mass, s.count = s.mass, count if rule == AER else 0.0
     s.norm = s.peak_norm = norm
     s.scale = s.first_scale = s.radius / norm if rule == AELR else 1.0
-    s.count, s.share = 0.0, 1 / max(s.seen, 1)
-    if rule == AER:
-        s.count = tree.accumulate(lane.tree, lane.levels, tree.COUNT, n_features)
-        s.low = tree.find_lows(lane.tree, lane.levels, n_features)
+    s.share = 1 / max(s.seen, 1)
 
 
 @helper
@@ -126,7 +122,7 @@ def leave(lane: Lane, rule: int) -> None:
     """Write the lazy form back to the state. AELR's θ is there already."""
     offset, offset_sum = lane.s.offset, lane.s.offset_sum
     scale, scale_sum = lane.s.scale, lane.s.scale_sum
-    for column in range(len(lane.value)):
+    for column in range(len(lane.iterate)):
         value = lane.value[column]
         lane.settled[column] += value * scale_sum - sign(value) * offset_sum
         if rule != AELR:
@@ -138,10 +134,11 @@ def adopt_moments(lane: Lane, rule: int, second_moment: Array) -> None:
     """Draw from these second moments from the next ``enter`` on, unless they are still zero."""
     lane.s.x_mass = 0.0
     if second_moment[0] > 0:
+        for_x = lane.tree[lane.shape.size :]
         for column, moment in enumerate(second_moment):
             lane.boost[column] = math.sqrt(moment)
-            poke(lane.tree, tree.leaf(column) + tree.COUNT, x_mass_of(lane, rule, column))
-        lane.s.x_mass = tree.accumulate(lane.tree, lane.levels, tree.COUNT, len(second_moment))
+            for_x[column] = x_mass_of(lane, rule, column)
+        lane.s.x_mass = tree.build(for_x, lane.shape)[0]
 
 
 @inlined

@@ -5,7 +5,6 @@ Each adds ``moves`` to the columns in ``picks``. ``size`` is the sum of their ma
 
 import math
 
-import numpy as np
 from numba import uint64
 
 from torchbudget.engines.gradient import AER, AERR, tree
@@ -16,6 +15,7 @@ from torchbudget.engines.host import Array, helper, inlined
 OFFSET_RANGE = 2.0**10
 _SCALE_RANGE = 2.0**16
 _FALL_RANGE = 2.0**10
+_FAR = 1e300  # above any offset
 
 
 @inlined
@@ -29,12 +29,12 @@ def aer_move(lane: Lane, picks: Array, moves: Array, size: float) -> None:
         at = uint64(picks[slot])
         old = lane.value[at]
         z = old - sign(old) * s.offset + moves[slot]
-        low = abs(z) + s.offset if z != 0 else np.inf
         new = lane.value[at] = z + sign(z) * s.offset
+        low = abs(new) + (1 - abs(sign(z))) * _FAR  # a branch would often be mispredicted
         lane.settled[at] += (old - new) * s.scale_sum - (sign(old) - sign(z)) * s.offset_sum
         mass, count = abs(new) - abs(old), abs(sign(z)) - abs(sign(old))
         s.mass, s.count, s.low = s.mass + mass, s.count + count, min(s.low, low)
-        tree.change(lane.tree, lane.levels, picks[slot], mass, count, low)
+        tree.change(lane.tree, lane.shape, picks[slot], mass, count, low)
 
 
 @helper
@@ -87,9 +87,7 @@ def scaled_step(
             lane.norm[at] = norm
         lane.value[at] = new
         lane.settled[at] += (old - new) * s.scale_sum
-        mass = mass_of(lane, rule, at, new) - mass_of(lane, rule, at, old)
-        s.mass += mass
-        tree.add_mass(lane.tree, lane.levels, picks[slot], mass)
+        s.mass += tree.set_mass(lane.tree, lane.shape, picks[slot], mass_of(lane, rule, at, new))
         s.peak_mass, s.peak_norm = max(s.peak_mass, s.mass), max(s.peak_norm, s.norm)
     if s.mass * _FALL_RANGE < s.peak_mass or s.norm * _FALL_RANGE < s.peak_norm:
         leave(lane, rule)
