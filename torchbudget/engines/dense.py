@@ -8,7 +8,17 @@ from numba import uint64
 
 from torchbudget.engines import simd
 from torchbudget.engines.host import Array, helper, inlined
-from torchbudget.engines.simd import TILE_ROWS, WIDTH, load, load_up_to, multiply_add, store_up_to
+from torchbudget.engines.simd import (
+    HALF,
+    TILE_ROWS,
+    WIDTH,
+    load,
+    load_half,
+    load_up_to,
+    multiply_add,
+    peek,
+    store_up_to,
+)
 
 
 @inlined
@@ -44,10 +54,10 @@ def sparse_dot(columns: Array, values: Array, first: int, end: int, b: Array, st
     """Return the inner product of some entries with a vector, in two chains of additions."""
     even = odd = 0.0
     for entry in range(first, end - 1, 2):
-        even += values[uint64(entry)] * simd.peek(b, start + columns[uint64(entry)])
-        odd += values[uint64(entry + 1)] * simd.peek(b, start + columns[uint64(entry + 1)])
+        even += values[uint64(entry)] * peek(b, start + columns[uint64(entry)])
+        odd += values[uint64(entry + 1)] * peek(b, start + columns[uint64(entry + 1)])
     if (end - first) & 1:
-        even += values[uint64(end - 1)] * simd.peek(b, start + columns[uint64(end - 1)])
+        even += values[uint64(end - 1)] * peek(b, start + columns[uint64(end - 1)])
     return even + odd
 
 
@@ -60,10 +70,13 @@ def add_sparse(
 
 
 @helper
-def through_triangle(out: Array, triangle: Array, n: int, x: Array) -> float:
-    """Subtract ``MᵀMx``, and return ‖Mx‖². M's rows lie end to end; the vectors are padded."""
+def through_triangle(out: Array, triangle: Array, first: int, n: int, x: Array) -> float:
+    """Subtract ``MᵀMx``, and return ‖Mx‖². The vectors are padded.
+
+    M is the rows from ``first``, which is even, of a lower triangle whose rows lie end to end.
+    """
     squares = 0.0
-    for row in range(0, n, 2):  # two rows share each load of x and store of the result
+    for row in range(first, n, 2):  # two rows share each load of x and store of the result
         a, b, whole = row * (row + 1) // 2, (row + 1) * (row + 2) // 2, row & -WIDTH
         b, n_b = (b, row + 2 - whole) if row + 1 < n else (a, 0)
         a_end = load_up_to(triangle, a + whole, row + 1 - whole)
@@ -81,6 +94,43 @@ def through_triangle(out: Array, triangle: Array, n: int, x: Array) -> float:
         sums = multiply_add(a_end, sa, load(out, whole))
         simd.store(out, whole, multiply_add(b_end, sb, sums))
     return squares
+
+
+@helper
+def many_through_triangle(out: Array, triangle: Array, n: int, x: Array, sums: Array) -> None:
+    """Do the same from row 0 for the columns of ``x`` [n, 8], and set ``out``. 4 divides n.
+
+    ``sums`` is [5, 8], and its last row gets the squared norms.
+    """
+    zero = simd.half_splat(0.0)
+    squares = zero
+    for row in range(0, n, 4):
+        a = row * (row + 1) // 2
+        b, c, d = a + row + 1, a + 2 * row + 3, a + 3 * row + 6
+        sa = sb = sc = sd = zero
+        for j in range(row):
+            cells = load_half(x, j * HALF)
+            sa = multiply_add(cells, peek(triangle, a + j), sa)
+            sb = multiply_add(cells, peek(triangle, b + j), sb)
+            sc = multiply_add(cells, peek(triangle, c + j), sc)
+            sd = multiply_add(cells, peek(triangle, d + j), sd)
+        for i, (start, total) in enumerate(((a, sa), (b, sb), (c, sc), (d, sd))):
+            for j in range(row, row + i + 1):  # the corner, where the four rows end
+                total = multiply_add(load_half(x, j * HALF), peek(triangle, start + j), total)
+            squares, total = multiply_add(total, total, squares), multiply_add(total, -1.0, 0.0)
+            simd.store(sums, i * HALF, total)
+            simd.store(out, (row + i) * HALF, zero)
+            for j in range(row, row + i + 1):
+                old = load_half(out, j * HALF)
+                simd.store(out, j * HALF, multiply_add(total, peek(triangle, start + j), old))
+        sa, sb = load_half(sums, 0), load_half(sums, HALF)
+        sc, sd = load_half(sums, 2 * HALF), load_half(sums, 3 * HALF)
+        for j in range(row):
+            cells = multiply_add(sa, peek(triangle, a + j), load_half(out, j * HALF))
+            cells = multiply_add(sb, peek(triangle, b + j), cells)
+            cells = multiply_add(sc, peek(triangle, c + j), cells)
+            simd.store(out, j * HALF, multiply_add(sd, peek(triangle, d + j), cells))
+    simd.store(sums, 4 * HALF, squares)
 
 
 @helper
@@ -167,6 +217,41 @@ def add_product(
                     _prefetch(out, at + WIDTH, WIDTH)
                     new, old = load(spare, row * WIDTH + j - left), load_up_to(out, at, n - j)
                     store_up_to(out, at, n - j, multiply_add(new, 1.0, old))
+
+
+@helper
+def sparse_product(
+    out: Array, b: Array, b_rows: Array, depth: int, cuts: Array, starts: Array, values: Array
+) -> None:
+    """Set ``out`` to a sparse matrix times ``b``, which is two packs wide or more.
+
+    Each entry has a value, and the start of its row of ``b``. They are ordered by slice, which is
+    ``depth`` of ``b_rows``, and then by row of ``out``; ``cuts`` has the ends of those stretches.
+    A slice of two packs stays in the first-level cache while all its entries are used.
+    """
+    n, n_rows = b.shape[1], len(out)
+    n_ahead = (depth - 1) // n_rows + 1
+    for j in range(0, n, 2 * WIDTH):
+        left, entry = min(j, n - 2 * WIDTH), 0  # the last strip overlaps the one before
+        for part in range(len(cuts) // n_rows):
+            is_last = (part + 1) * depth >= len(b_rows)
+            ahead, next_left = (0, left + 2 * WIDTH) if is_last else ((part + 1) * depth, left)
+            for row in range(n_rows):
+                for k in range(
+                    ahead + row * n_ahead, min(ahead + (row + 1) * n_ahead, len(b_rows))
+                ):
+                    _prefetch(b, b_rows[uint64(k)] * n + next_left, 2 * WIDTH)
+                at, first, second = row * out.shape[1] + left, simd.splat(0.0), simd.splat(0.0)
+                if part:
+                    first, second = load(out, at), load(out, at + WIDTH)
+                end = cuts[uint64(part * n_rows + row)]
+                while entry < end:
+                    start, value = starts[uint64(entry)] + left, values[uint64(entry)]
+                    first = multiply_add(load(b, start), value, first)
+                    second = multiply_add(load(b, start + WIDTH), value, second)
+                    entry += 1
+                simd.store(out, at, first)
+                simd.store(out, at + WIDTH, second)
 
 
 @inlined

@@ -90,6 +90,7 @@ def may_need_variance(
     """Guess, from the present weights and no label, for the row that is ``ahead`` steps on."""
     if variant.mode > ASK or s.queried + ahead < s.warmup:
         return True
-    margin, norm, clock = top_two(margins)[1], window.norm[index], window.clock[index]
+    margin, clock = top_two(margins)[1], window.clock[index]
+    norm = 1.0 if variant.rbf else window.norm[index]
     verdict = apply_rule(variant.verdict, s, margin, bound, norm, clock, s.seen + 1, variant, ahead)
     return verdict == UNSURE or (verdict != NO and not variant.mistakes_only)

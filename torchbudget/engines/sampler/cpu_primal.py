@@ -80,10 +80,11 @@ def _leap(work: Work, s: Parts, index: int, count: int, confusion: Array) -> int
         return -1
     threshold = simd.real_at(s.parameters, 0) * cpu_run.SPREAD_MARGIN
     while index < count:
-        start, m = index & -WIDTH, simd.splat(0.0)
-        for column in range(n):
+        start, m, odd = index & -WIDTH, simd.splat(0.0), simd.splat(0.0)
+        for column in range(n):  # two sums take turns, so that neither waits for itself
             weight = simd.peek(work.weights, s.run * n + column)
-            m = multiply_add(simd.load(turned, column * _WINDOW + start), weight, m)
+            m, odd = multiply_add(simd.load(turned, column * _WINDOW + start), weight, odd), m
+        m = multiply_add(odd, 1.0, m)
         norm, highest = simd.load(window.norm, start), steering(s, s.seen + start + WIDTH - index)
         bar = multiply_add(norm, s.spread, 1.0)
         clock = multiply_add(simd.load(window.clock, start), -threshold * highest, 0.0)

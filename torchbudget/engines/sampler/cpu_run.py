@@ -6,6 +6,7 @@ from torchbudget.engines.host import Array, Parts, inlined
 
 _WHOLE = ["run", "live", "seed", "warmup", "max_labels", "patience", "parameters"]
 _WHOLE += ["seen", "queried", "stored", "primed", "streak"]
+_WHOLE += ["member", "by_gram"]  # the dual form's: its place in a group, and its source of margins
 _REAL = ["rate", "reg", "eigenvalue", "C", "gamma", "shrink", "weight_norm", "spread"]
 RUN = np.dtype([(name, np.int64) for name in _WHOLE] + [(name, np.float64) for name in _REAL])
 

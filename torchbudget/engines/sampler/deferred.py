@@ -1,7 +1,8 @@
 """Px for a P too large for the cache, which is therefore touched as seldom as possible.
 
 Updates wait as rows of U, with P − UᵀU the true inverse. The rows that are likely to need Px get
-it from one matrix product, which skips the columns where all of them are zero. A row that was not
+it from one matrix product, which skips the columns where all of them are zero, or if they are
+sparse every zero. A row that was not
 foreseen takes its own non-zeros through P.
 """
 
@@ -16,10 +17,11 @@ from torchbudget.engines.host import Array, Parts, allocating, helper, inlined
 from torchbudget.engines.sampler.window import Window, non_zeros
 
 MOST_FORESEEN = 60
-_FEWEST_TO_APPLY = 32  # waiting updates; fewer would leave the product bound by memory
+_FEWEST_TO_APPLY = 48  # waiting updates; fewer would leave the product bound by memory
 _MOST_WAITING = 96
 _DEPTH_IN_CACHE = 32  # rows of P that a product reads together
-_PRODUCT_SPEED_UP = 4  # of a matrix product over Px row by row, an operation
+_SPARSE_DEPTH = 48  # and of a sparse one, whose slice and the next share the first-level cache
+_DENSE_SPEED_UP = 2  # of a dense product over a sparse one, an operation
 _LEAST_LEARNT, _SAFETY = 0.1, 0.99
 WAITING, PLANNED_TO = range(2)
 
@@ -36,6 +38,8 @@ class Deferred(NamedTuple):
     columns: Array
     values: Array
     tile: Array
+    starts: Array  # these two, with `packed`, hold a sparse X as `dense.sparse_product` takes it
+    cuts: Array
 
 
 @allocating
@@ -52,6 +56,8 @@ def make_deferred(window_size: int, n: int) -> Deferred:
         np.empty(n, np.int64),
         np.empty(simd.padded(n)),
         simd.aligned_zeros(simd.TILE_ROWS + 1, simd.WIDTH),
+        np.empty(MOST_FORESEEN * n + 1, np.int64),
+        np.empty(MOST_FORESEEN * (n // _SPARSE_DEPTH + 1), np.int64),
     )
 
 
@@ -62,7 +68,10 @@ def needs_plan(deferred: Deferred, index: int) -> bool:
 
 @helper
 def apply_updates(deferred: Deferred, inverse: Array) -> None:
-    """Subtract UᵀU from P, except in the rows and the outer columns where it is zero."""
+    """Subtract UᵀU from P, except in the rows and the outer columns where it is zero.
+
+    The product makes the lower triangle, and the upper one is a copy.
+    """
     waiting = deferred.counting[: deferred.counters[WAITING]]
     updates, packed, deferred.counters[WAITING] = deferred.updates, deferred.packed, 0
     used = _used_columns(deferred, updates, waiting)[0]
@@ -72,10 +81,29 @@ def apply_updates(deferred: Deferred, inverse: Array) -> None:
             simd.poke(packed, at, -updates[update, uint64(column)])
     for top in range(0, len(used), simd.TILE_ROWS):  # so that P is walked once, along its rows
         rows, factor = used[top : top + simd.TILE_ROWS], packed[top * len(waiting) :]
-        span = used[0], used[-1] + 1
+        span = used[0], rows[-1] + 1
         dense.add_product(
             inverse, rows, span, factor, updates, waiting, len(waiting), deferred.tile
         )
+    if len(used):
+        _mirror(inverse, used[0], used[-1] + 1)
+
+
+@helper
+def _mirror(matrix: Array, start: int, stop: int) -> None:
+    """Copy the lower triangle of a diagonal block to the upper, a narrow strip at a time."""
+    n, strip = len(matrix), 2 * simd.LINE_WIDTH
+    for left in range(start, stop, strip):
+        for row in range(start, min(left + strip, stop)):
+            simd.prefetch(matrix, (row + strip) * n + left)
+            simd.prefetch(matrix, (row + strip) * n + left + strip - 1)
+            if row < left and left + strip <= stop:  # a constant count, which LLVM unrolls
+                for column in range(strip):
+                    cell = simd.peek(matrix, (left + column) * n + row)
+                    simd.poke(matrix, row * n + left + column, cell)
+            else:
+                for column in range(max(left, row + 1), min(left + strip, stop)):
+                    matrix[row, column] = matrix[column, row]
 
 
 @helper
@@ -96,32 +124,43 @@ def _used_columns(deferred: Deferred, matrix: Array, rows: Array) -> tuple[Array
 
 @helper
 def prepare(deferred: Deferred, inverse: Array, x: Array, count: int, spread: float) -> None:
-    """Find Px for the first ``count`` foreseen rows, if a product is the cheaper way."""
+    """Find Px for the first ``count`` foreseen rows."""
     if deferred.counters[WAITING] >= _FEWEST_TO_APPLY:
         apply_updates(deferred, inverse)
-    foreseen = deferred.foreseen[:count]
+    foreseen, products = deferred.foreseen[:count], deferred.products[:count]
     used, n_cells = _used_columns(deferred, x, foreseen)
     for index in range(len(deferred.slot)):
         deferred.slot[index] = -1
-    if n_cells * _PRODUCT_SPEED_UP <= len(used) * max(count, simd.TILE_ROWS):
-        return
     for slot, index in enumerate(foreseen):
-        deferred.slot[index], row = slot, x[index]
-        dense.clear(deferred.products[slot])
-        for place, column in enumerate(used):
-            simd.poke(deferred.packed, dense.tiled(slot, place, len(used)), simd.peek(row, column))
-    slots, span = deferred.counting[:count], (np.int64(0), len(inverse))
-    dense.add_product(
-        deferred.products,
-        slots,
-        span,
-        deferred.packed,
-        inverse,
-        used,
-        _DEPTH_IN_CACHE,
-        deferred.tile,
-    )
+        deferred.slot[index] = slot
+        dense.clear(products[slot])
+    if n_cells * _DENSE_SPEED_UP <= len(used) * max(count, simd.TILE_ROWS):
+        cuts = deferred.cuts[: _list_entries(deferred, x, foreseen, used)]
+        dense.sparse_product(
+            products, inverse, used, _SPARSE_DEPTH, cuts, deferred.starts, deferred.packed
+        )
+    else:
+        packed, span = deferred.packed, (np.int64(0), len(inverse))
+        for slot, index in enumerate(foreseen):
+            for place, column in enumerate(used):
+                simd.poke(packed, dense.tiled(slot, place, len(used)), x[index, uint64(column)])
+        slots, tile = deferred.counting[:count], deferred.tile
+        dense.add_product(products, slots, span, packed, inverse, used, _DEPTH_IN_CACHE, tile)
     _set_learnt(deferred, x, count, spread)
+
+
+@inlined
+def _list_entries(deferred: Deferred, x: Array, rows: Array, used: Array) -> int:
+    """Write out the non-zeros of these rows; return the number of cuts."""
+    n_entries, n_cuts = uint64(0), 0
+    for first in range(0, len(used), _SPARSE_DEPTH):
+        for index in rows:
+            for column in used[first : first + _SPARSE_DEPTH]:
+                value = deferred.packed[n_entries] = x[uint64(index), uint64(column)]
+                deferred.starts[n_entries] = column * len(deferred.columns)
+                n_entries += uint64(value != 0)
+            deferred.cuts[n_cuts], n_cuts = n_entries, n_cuts + 1
+    return n_cuts
 
 
 @helper

@@ -17,7 +17,7 @@ from torchbudget.engines.sampler.gpu_run import Asked, Learnt, Look, Steps
 MOST_STEERING, MOST_AHEAD = map(tl.constexpr, (sampler.MOST_STEERING, sampler.MOST_AHEAD))
 
 
-class Terms(NamedTuple):
+class Spending(NamedTuple):
     """A run's settings for deciding."""
 
     parameters: Any  # a pointer to the rule's
@@ -35,8 +35,8 @@ def compiled_for(settings: Settings, variant: Variant) -> tuple[Any, ...]:
 
 
 @triton.jit
-def load_terms(settings: Settings, run: Value, n_parameters: tl.constexpr) -> Terms:
-    return Terms(
+def load_spending(settings: Settings, run: Value, n_parameters: tl.constexpr) -> Spending:
+    return Spending(
         settings.rule_parameters + run * n_parameters,
         tl.load(settings.rate + run),
         tl.load(settings.warmup + run),
@@ -51,21 +51,21 @@ def decide(
     look: Look,
     asked: Asked,
     learnt: Learnt,
-    terms: Terms,
+    spending: Spending,
     variant: Variant,
     sizes: Sizes,
     rule: tl.constexpr,
 ) -> Parts:
     """Return the rows that would be asked for, and those that would flip ``primed``."""
-    asks = steps.valid & _meets_rule(steps, look, asked, learnt, terms, variant, sizes, rule)
+    asks = steps.valid & _meets_rule(steps, look, asked, learnt, spending, variant, sizes, rule)
     # A row of zeros meets every margin test, and teaches nothing.
     counts = steps.valid if variant.takes_all else look.norm > 0
     flips = tl.zeros_like(steps.valid)
     if variant.delayed:
         flips = counts & (asks != asked.primed)
-        asks = asked.primed | _theory_asks(steps.t, learnt.stored, terms, sizes)
-    asks = (asks | (asked.queried < terms.warmup)) & counts
-    return asks & _can_pay(steps.t, asked.queried, terms), flips
+        asks = asked.primed | _theory_asks(steps.t, learnt.stored, spending, sizes)
+    asks = (asks | (asked.queried < spending.warmup)) & counts
+    return asks & _can_pay(steps.t, asked.queried, spending), flips
 
 
 @triton.jit
@@ -74,32 +74,32 @@ def _meets_rule(
     look: Look,
     asked: Asked,
     learnt: Learnt,
-    terms: Terms,
+    spending: Spending,
     variant: Variant,
     sizes: Sizes,
     rule: tl.constexpr,
 ) -> Value:
     level = tl.full(steps.t.shape, 1, tl.float64)
-    if terms.rate >= 0:
-        level = tl.exp(tl.minimum(terms.rate * steps.t - asked.queried, real(MOST_STEERING)))
+    if spending.rate >= 0:
+        level = tl.exp(tl.minimum(spending.rate * steps.t - asked.queried, real(MOST_STEERING)))
     if variant.halves:
         level = level * learnt.shrink * tl.sqrt(learnt.weight_norm)
     margin, variance = margin_for_rule(look.margins, sizes), tl.maximum(look.variance, 0)
     stored, queried = learnt.stored.to(tl.float64), asked.queried.to(tl.float64)
     inputs = margin, variance, look.norm, steps.t, stored, queried, steps.coin, level
-    return rule(terms.parameters, *inputs, steps.clock)
+    return rule(spending.parameters, *inputs, steps.clock)
 
 
 @triton.jit
-def _can_pay(t: Value, queried: Value, terms: Terms) -> Value:
-    due = terms.rate * t
-    within_rate = (due < 0) | (queried + 1 - MOST_AHEAD - terms.warmup <= due)
-    return within_rate & (queried < terms.max_labels)
+def _can_pay(t: Value, queried: Value, spending: Spending) -> Value:
+    due = spending.rate * t
+    within_rate = (due < 0) | (queried + 1 - MOST_AHEAD - spending.warmup <= due)
+    return within_rate & (queried < spending.max_labels)
 
 
 @triton.jit
-def _theory_asks(t: Value, stored: Value, terms: Terms, sizes: Sizes) -> Value:
+def _theory_asks(t: Value, stored: Value, spending: Spending, sizes: Sizes) -> Value:
     """The theory's SSNL asks while N ≤ 16·max(d, ln t) / λ²."""
     enough = 16 * tl.maximum(tl.log(t), real(1) * sizes.n_features)
-    squared = terms.eigenvalue * terms.eigenvalue
-    return tl.where(terms.eigenvalue > 0, stored.to(tl.float64) * squared, INFINITY) <= enough
+    squared = spending.eigenvalue * spending.eigenvalue
+    return tl.where(spending.eigenvalue > 0, stored.to(tl.float64) * squared, INFINITY) <= enough

@@ -12,7 +12,7 @@ from torchbudget.engines import sampler
 from torchbudget.engines.block import Block
 from torchbudget.engines.gpu import Parts, Value, is_finite, pick, real, uniform, words
 from torchbudget.engines.sampler import Record, Settings, State, Variant, gpu_heads
-from torchbudget.engines.sampler.gpu_deciding import decide, load_terms
+from torchbudget.engines.sampler.gpu_deciding import decide, load_spending
 from torchbudget.engines.sampler.gpu_heads import ASK, LEARN, PASSIVE_AGGRESSIVE, PERCEPTRON, TEACH
 from torchbudget.engines.sampler.gpu_rows import Sizes, first_broken_column
 from torchbudget.engines.sampler.gpu_run import Asked, Learnt, Look, Place, Steps, Tally
@@ -49,15 +49,15 @@ def scan(
     """
     size: tl.constexpr = rows.shape[0]
     decides: tl.constexpr = variant.mode == LEARN or variant.mode == ASK
-    index, terms = tl.arange(0, size), load_terms(settings, place.run, n_parameters)
-    steps = _read_steps(block, settings, place, rows, tally, look, terms.parameters, clock)
+    index, spending = tl.arange(0, size), load_spending(settings, place.run, n_parameters)
+    steps = _read_steps(block, settings, place, rows, tally, look, spending.parameters, clock)
     alive, seen, asked, learnt = tally
     was_queried, was_stored = index < 0, index < 0
     at, stop = -1, size
     while at < size:
         asks, flips = steps.valid, index < 0
         if decides:
-            asks, flips = decide(steps, look, asked, learnt, terms, variant, sizes, rule)
+            asks, flips = decide(steps, look, asked, learnt, spending, variant, sizes, rule)
         at, event = _next_event(steps.valid & (index > at), look, asks, flips)
         if decides:
             asked = Asked(asked.queried + _has(event, ASKS), asked.primed ^ _has(event, FLIPS))

@@ -8,8 +8,7 @@ from numba import uint64
 from torchbudget.engines import dense, simd
 from torchbudget.engines.host import Array, Parts, allocating, helper, inlined
 
-_ROWS_AHEAD = 4  # how far ahead the rows of a shuffled stream are prefetched
-_LINES_AHEAD = 8  # and how much of each; the processor follows a longer row by itself
+_ROWS_AHEAD = 2  # how far ahead the whole of a long row is prefetched
 
 
 class Window(NamedTuple):
@@ -32,35 +31,37 @@ def make_window(size: int, n_features: int, is_dense: bool) -> Window:
 @helper
 def fill(window: Window, block: Parts, stream: int, position: int) -> tuple[int, int]:
     """Gather the rows from ``position`` on. Return their number and the next position."""
-    order, count, n_features = block.order[stream], 0, block.double.shape[1]
+    order, count = block.order[stream], 0
     window.clock_key[0] = -1
     while position < len(order) and count < len(window.row):
-        row = order[uint64(position)]
-        if row >= 0:
-            ahead = max(order[uint64(min(position + _ROWS_AHEAD, len(order) - 1))], 0)
-            if len(block.row_start):
-                norm = _take_sparse(window, block, uint64(count), uint64(row))
-            else:
-                x = window.x[uint64(count)]
-                if len(block.single):
-                    _take_dense(x, block.single, uint64(row), ahead)
-                else:
-                    _take_dense(x, block.double, uint64(row), ahead)
-                norm = dense.dot(x, 0, x, 0, simd.padded(n_features))
-            at = uint64(count)
-            window.row[at], window.position[at], window.norm[at] = row, position, norm
-            count += 1
-        position += 1
+        window.row[uint64(count)], window.position[uint64(count)] = order[position], position
+        count, position = count + (order[position] >= 0), position + 1
+    if len(block.row_start):
+        for index in range(count):
+            window.norm[index] = _take_sparse(window, block, index, uint64(window.row[index]))
+    elif len(block.single):
+        _take_dense(window, block.single, count)
+    else:
+        _take_dense(window, block.double, count)
     return count, position
 
 
 @inlined
-def _take_dense(x: Array, data: Array, row: int, ahead: int) -> None:
+def _take_dense(window: Window, data: Array, count: int) -> None:
     n_features, per_line = data.shape[1], simd.LINE_BYTES // data.itemsize
-    for line in range(min(n_features // per_line + 1, _LINES_AHEAD)):
-        simd.prefetch(data, ahead * n_features + line * per_line)
-    for column in range(n_features):
-        x[column] = data[row, column]
+    # In a loop of their own, the waits for a shuffled stream's rows overlap. These are loads, since
+    # a processor drops so many prefetches.
+    for index in range(count):
+        row = data[uint64(window.row[index])]
+        window.norm[index] = row[0] + row[uint64(n_features // 2)] + row[uint64(n_features - 1)]
+    for index in range(count):
+        x, row = window.x[index], data[uint64(window.row[index])]
+        ahead = window.row[uint64(min(index + _ROWS_AHEAD, count - 1))] * n_features
+        for column in range(per_line, n_features - per_line, per_line):
+            simd.prefetch(data, ahead + column)
+        for column in range(n_features):
+            x[column] = row[column]
+        window.norm[index] = dense.dot(x, 0, x, 0, len(x))
 
 
 @inlined
