@@ -7,6 +7,7 @@ import functools
 from typing import Any, NamedTuple
 
 from llvmlite import binding, ir
+from numba.core.codegen import get_host_cpu_features
 
 from torchbudget.engines.rules.bounds import verdict
 from torchbudget.engines.rules.program import (
@@ -47,7 +48,7 @@ def machine_code(program: Program) -> MachineCode:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     target = binding.Target.from_triple(binding.get_process_triple())
-    features = binding.get_host_cpu_features().flatten()
+    features = get_host_cpu_features()  # llvmlite's own raises where LLVM knows none, as on a Mac
     machine = target.create_target_machine(features=features, opt=3, jit=True)
     engine = binding.create_mcjit_compiler(binding.parse_assembly(str(module)), machine)
     engine.finalize_object()
