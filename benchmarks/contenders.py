@@ -44,16 +44,15 @@ class Contest:
         self.rows = load.rows(quick).to(device)
         self.n_steps = len(self.rows.y)
         # What cannot finish the stream within this many seconds is timed on its start.
-        self.patience = 0.02 if quick else 45.0
+        self.patience = 0.02 if quick else 3.0
 
-    def timings(self) -> Iterator[Timing]:
+    def timings(self, with_compiled: bool = False) -> Iterator[Timing]:
         one = self.ours(1)
         yield one
         is_small = self.quick and self.device == "cpu"
         yield self.ours(16 if is_small else self.load.n_runs)
-        yield self.reference("reference", 1)
         yield self.reference("reference", 2 if is_small else self.load.plain_runs)
-        if not self.quick:
+        if with_compiled:
             with _compiled_reference():
                 yield self.reference("reference, torch.compile", self.load.plain_runs)
         if self.device == "cpu":
@@ -99,7 +98,7 @@ class Contest:
 
     def reference(self, name: str, n_runs: int) -> Timing:
         learn = functools.partial(self.learn, range(n_runs), backend="reference")
-        n_steps = self.affordable(lambda n: learn(n).seconds, self.patience / 15)
+        n_steps = self.affordable(lambda n: learn(n).seconds, self.patience / 3)
         if self.load.engine == "moments":
             n_steps = self.n_steps  # its solves would swamp the start of a stream
         learn(n_steps)  # compiles for this length

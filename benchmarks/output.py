@@ -5,9 +5,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from benchmarks.contenders import OURS, Timing
-from torchbudget.report import drawing
-
-_SECTION = re.compile(r"(?<=<!-- measured -->\n).*(?=<!-- /measured -->)", re.DOTALL)
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -20,7 +17,11 @@ def rounded(value: float) -> str:
     return f"{float(f'{value:.3g}'):,.10g}"
 
 
-def timing_table(timings: list[Timing]) -> str:
+def timing_tables(timings: list[Timing]) -> str:
+    return f"{_timing_table(timings)}\n\n{_floor_table(timings)}"
+
+
+def _timing_table(timings: list[Timing]) -> str:
     """Compare single runs with our single run, and batches with our batch."""
     ours = {(t.workload, t.runs > 1): t.rate for t in timings if t.contender == OURS}
     header = ["Workload", "Contender", "Runs", "Steps", "Run-steps a second", "Ours is"]
@@ -37,16 +38,23 @@ def timing_table(timings: list[Timing]) -> str:
     return markdown([*header, "Peak MB", "Accuracy", "Labels"], rows)
 
 
-def floor_table(timings: list[Timing]) -> str:
+def _floor_table(timings: list[Timing]) -> str:
+    river = {t.workload: t.rate for t in timings if _kind(t) == "river"}
     rows = [
-        [t.workload, rounded(1e9 / t.rate), rounded(1e9 / t.floor), f"{t.floor / t.rate:.1f}×"]
+        [
+            *(t.workload, rounded(1e9 / t.rate), f"{t.floor / t.rate:.1f}×"),
+            f"{t.rate / river[t.workload]:.1f}×" if t.workload in river else "",
+        ]
         for t in timings
         if t.floor
     ]
-    return markdown(["Workload", "Ours, ns a run-step", "Floor, ns", "Distance"], rows)
+    header = ["A run in a batch", "ns a step", "Time over the floor", "Speed over river's one run"]
+    return markdown(header, rows)
 
 
 def plot(timings: list[Timing], path: Path) -> None:
+    from torchbudget.report import drawing  # the tables need no matplotlib or pydantic
+
     workloads = list(dict.fromkeys(t.workload for t in timings))[::-1]
     kinds = list(dict.fromkeys(map(_kind, timings)))
     with drawing.figure(path, 2, panel=(4.6, 1.4 + 0.3 * len(workloads))) as panels:
@@ -69,5 +77,8 @@ def _kind(timing: Timing) -> str:
     return library if library in ("river", "scikit-activeml") else timing.contender
 
 
-def replace_section(page: Path, text: str) -> None:
-    page.write_text(_SECTION.sub(lambda _: text, page.read_text()))
+def replace_section(page: Path, text: str, name: str = "") -> None:
+    """Replace what stands between ``<!-- measured NAME -->`` and the next closing mark."""
+    mark = " ".join(["<!-- measured", *name.split(), "-->\n"])
+    section = re.compile(rf"(?<={re.escape(mark)}).*?(?=<!-- /measured -->)", re.DOTALL)
+    page.write_text(section.sub(lambda _: text, page.read_text("utf-8")), "utf-8")

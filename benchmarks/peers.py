@@ -95,7 +95,6 @@ class ActiveML:
 
 SAMPLERS: dict[str, Callable[[float, float], Peer]] = {
     "river EntropySampler": Entropy,
-    "scikit-activeml Split": functools.partial(ActiveML, stream.Split),
     "scikit-activeml VariableUncertainty": functools.partial(ActiveML, stream.VariableUncertainty),
 }
 SUPERVISED: dict[str, Callable[[float, float], Peer]] = {"river BayesianLinearRegression": Bayesian}

@@ -10,9 +10,8 @@ from unittest import mock
 import torch
 
 import torchbudget as tb
-from benchmarks import acquirer, measure, own, pool
+from benchmarks import measure
 from benchmarks.workloads import WORKLOADS, Rows, Workload, generated
-from torchbudget.core.registry import learner_classes
 from torchbudget.engines.engine import Engine
 
 Line = tuple[str, str]
@@ -20,14 +19,10 @@ Line = tuple[str, str]
 _SCALED = ("AER, k = 4, MNIST", "SS, d = 16", "SS, MNIST")
 
 
-def lines(quick: bool, rates: measure.Rates) -> Iterator[Line]:
+def lines(quick: bool) -> Iterator[Line]:
     yield from threads_and_growth(quick)
     yield from width(quick)
-    yield from every_label(quick, rates)
-    yield from one_row(quick)
-    yield from own.lines(quick)
-    yield from acquirer.lines(quick)
-    yield from pool.lines(quick)
+    yield from every_label(quick, measure.machine_rates("cpu", quick))
     yield from sweep_overhead(quick)
 
 
@@ -49,10 +44,10 @@ def _seconds(load: Workload, rows: Rows, n_runs: int, n_steps: int, n_threads: i
 def threads_and_growth(quick: bool) -> Iterator[Line]:
     for load in (load for load in WORKLOADS if load.title in _SCALED):
         rows = load.rows(quick)
-        runs, steps = (1 if quick else min(load.tile // 4, 64)), len(rows.y)
+        runs, steps = (1 if quick else min(load.tile // 32, 32)), len(rows.y)
         seconds = functools.partial(_seconds, load, rows)
         # In turns, so that a busy spell of the machine does not fall on one side alone.
-        turns = [[seconds(8 * runs, steps, n) for n in (1, 2)] for _ in range(1 if quick else 4)]
+        turns = [[seconds(8 * runs, steps, n) for n in (1, 2)] for _ in range(1 if quick else 2)]
         one, two = map(min, zip(*turns, strict=True))
         yield f"{load.title}: speed of two threads over one", f"{one / two:.2f}×"
         base = seconds(2 * runs, steps)
@@ -79,34 +74,11 @@ def every_label(quick: bool, rates: measure.Rates) -> Iterator[Line]:
     yield "RLS, every label, dense d = 784: share of the matrix-multiply rate", f"{share:.0%}"
 
 
-def one_row(quick: bool) -> Iterator[Line]:
-    rows = generated(20 if quick else 5000, 64)
-    x, y = rows.x.double().numpy(), rows.y.tolist()
-
-    def ask_and_tell(learner: Any) -> None:
-        for row, target in zip(x, y, strict=True):
-            if hasattr(learner, "attributes_read"):
-                learner.tell(row[learner.ask()], target)
-            elif (answer := learner.ask(row)).wants_label:
-                learner.tell(answer.ticket, target)
-
-    micros = {}
-    classes: list[Any] = list(learner_classes().values())
-    for cls in classes:
-        ask_and_tell(cls(64))
-        seconds = measure.least_seconds(lambda cls=cls: ask_and_tell(cls(64)))  # type: ignore[misc]
-        micros[cls.__name__] = seconds / len(y) * 1e6
-    ends = (pick(micros, key=micros.__getitem__) for pick in (min, max))
-    yield (
-        "Ask and tell at d = 64: a row, for the fastest and the slowest learner",
-        "; ".join(f"{micros[name]:.0f} µs ({name})" for name in ends),
-    )
-
-
 def sweep_overhead(quick: bool) -> Iterator[Line]:
     lams = [6, 8, 12, 20, 30]
     spec = {
-        "seeds": 2 if quick else 600,
+        "seeds": 2 if quick else 200,
+        "validation": 0,
         "data": {"source": "digits" if quick else "mnist", "classes": [3, 5], "center": True},
         "learners": [{"name": "aer", "k": [2, 4, 8], "radius": [4, 6, 8, 12, 16], "lam": lams}],
     }
