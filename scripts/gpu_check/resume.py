@@ -1,80 +1,86 @@
-"""Kill MNIST sweeps in mid-stream, resume them, and compare their tables with unbroken ones."""
+"""The main job: a sweep of both families that is killed twice, resumes, and ends in a report.
 
+Its tables must be exactly those of an unbroken sweep. On the simulated card it is a small copy.
+"""
+
+import argparse
 import multiprocessing
 import os
 import signal
-import socket
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import numpy as np
 import pandas as pd
 import torch
 
-from torchbudget.data.builtin import mnist
-from torchbudget.data.disk import data_root
-from torchbudget.data.source import DataError
-from torchbudget.sweep import run_sweep
+import torchbudget as tb
+from scripts.gpu_check import cards
 from torchbudget.sweep.running.batch import Batch
 from torchbudget.sweep.running.tile import TileRun
 
-LEARNERS: dict[str, dict[str, object]] = {
-    "aer": {"k": [2, 4, 8], "radius": [4, 16, 64], "lam": [0.1, 1]},
-    "ss": {"threshold": [0.1, 0.3]},
-}
-_DOWNLOAD_PATIENCE = 10  # seconds
+_KILLED_IN = ("AER", "SS")
 
 
-def mnist_root(folder: Path) -> Path:
-    """Return the root of MNIST, or on a machine that cannot get it, of noise in its format."""
-    try:
-        mnist.mnist_images(data_root(None))
-    except DataError as error:
-        print(f"{error}\nGoing on with random images IN PLACE OF MNIST.")
-        return write_noise(folder, 60_000)
-    return data_root(None)
+def job(is_small: bool) -> dict[str, Any]:
+    """Return 4,212 runs on MNIST, or 78 on scikit-learn's digits."""
+    source = "digits" if is_small else "mnist"
+    budgets, rates = [2, 4, 8], [0.01, 0.03, 0.1]
+    return {
+        "seeds": 2 if is_small else 108,
+        "data": {"source": source, "classes": [3, 5], "center": True, "normalize": True},
+        "learners": [
+            {"name": "aer", "k": budgets, "radius": [28, 56, 112], "lam": [0.15, 0.25, 0.4]},
+            {"name": "adaptive-moments", "k": budgets},
+            {"name": "ss", "rate": rates, "reg": [0.3, 1]},
+            {"name": "random-sampler", "rate": rates},
+        ],
+    }
 
 
-def write_noise(folder: Path, n_images: int) -> Path:
-    generator = np.random.default_rng(0)
-    shapes = [shape for n in (n_images, n_images // 6) for shape in ((n, 28, 28), (n,))]
-    for name, shape in zip(mnist.FILES, shapes, strict=True):
-        header = bytes([0, 0, 8, len(shape)]) + np.array(shape, ">u4").tobytes()
-        cells = generator.integers(256 if len(shape) > 1 else 10, size=shape, dtype=np.uint8)
-        (folder / name.removesuffix(".gz")).write_bytes(header + cells.tobytes())
-    return folder
-
-
-def check(learner: str, root: Path, n_seeds: int, device: str, folder: Path) -> None:
-    data = {"source": "mnist", "root": str(root), "classes": [3, 5], "normalize": True}
-    spec = {"seeds": n_seeds, "data": data, "learners": [{"name": learner, **LEARNERS[learner]}]}
-    whole, broken = folder / f"{learner}-whole", folder / f"{learner}-broken"
+def check(spec: dict[str, Any], device: str, folder: Path) -> None:
+    whole, broken = folder / "whole", folder / "resumed"
     # A spawned process has its own number of threads, on which a product's last bits depend.
-    flags = {"device": device, "threads": torch.get_num_threads()}
-    victim = multiprocessing.get_context("spawn").Process(target=_die, args=(spec, broken, flags))
-    victim.start()
-    victim.join()
-    if victim.exitcode != -signal.SIGKILL or not any(broken.glob("work/*.checkpoint")):
-        sys.exit(f"The {learner} sweep did not get as far as being killed with a checkpoint.")
-    for out in (broken, whole):
-        n_runs = _sweep(spec, out, flags)
+    flags = device, torch.get_num_threads()
+    for learner in _KILLED_IN:
+        arguments = learner, spec, broken, *flags
+        victim = multiprocessing.get_context("spawn").Process(target=_die, args=arguments)
+        victim.start()
+        victim.join()
+        if victim.exitcode != -signal.SIGKILL or not any(broken.glob("work/*.checkpoint")):
+            sys.exit(f"The sweep did not get as far as being killed in {learner}.")
+        print(f"Killed in the middle of {learner}'s stream.", flush=True)
+    _sweep(spec, broken, *flags)
+    start = time.perf_counter()
+    results = _sweep(spec, whole, *flags)
+    seconds, n_steps = time.perf_counter() - start, results["examples_seen"].sum()
     for table in ("results.parquet", "curves.parquet"):
         tables = (pd.read_parquet(out / table) for out in (broken, whole))
         pd.testing.assert_frame_equal(*tables, check_exact=True)
-    print(f"Killed and resumed, {n_runs:,} runs of {learner} wrote the same tables.")
+    place = {"cpu": f"{flags[1]} threads of the CPU", "simulated": "the simulated card"}.get(device)
+    print(
+        f"Resumed, {len(results):,} runs on {spec['data']['source']} wrote the same tables.\n"
+        f"Unbroken, they took {seconds:.0f} s on {place or torch.cuda.get_device_name()}: "
+        f"{len(results) / seconds:,.1f} runs and {n_steps / seconds:,.0f} run-steps a second.\n"
+        f"The report is {tb.write_report(broken)}",
+        flush=True,
+    )
 
 
-def _sweep(spec: dict[str, Any], out: Path, flags: dict[str, Any]) -> int:
-    return len(run_sweep(spec, out, memory="4GB", progress=False, **flags))
+def _sweep(spec: dict[str, Any], out: Path, device: str, threads: int) -> pd.DataFrame:
+    with cards.in_place(device):
+        device = "cpu" if device == "cpu" else "cuda"
+        return tb.run_sweep(spec, out, device=device, threads=threads, memory="4GB", progress=False)
 
 
-def _die(*arguments: Any) -> None:
+def _die(learner: str, *arguments: Any) -> None:
     # A card may finish before a checkpoint is due, so the step decides here and not the clock.
     def save_and_die(tile: TileRun, batch: Batch | None) -> None:
-        if batch and batch.step >= batch.n_steps // 10:
+        is_victim = batch and type(batch.driver.module).__name__ == learner
+        if batch and is_victim and batch.step >= batch.n_steps // 10:
             tile._save(batch)
             os.kill(os.getpid(), signal.SIGKILL)
 
@@ -82,13 +88,21 @@ def _die(*arguments: Any) -> None:
         _sweep(*arguments)
 
 
-def main(device: str) -> None:
-    socket.setdefaulttimeout(_DOWNLOAD_PATIENCE)
-    with tempfile.TemporaryDirectory() as folder:
-        root = mnist_root(Path(folder))
-        for learner in LEARNERS:
-            check(learner, root, 2 if device == "cpu" else 200, device, Path(folder))
+def main() -> None:
+    parser = argparse.ArgumentParser("scripts/main-job", description=__doc__)
+    parser.add_argument(
+        "--device",
+        choices=["cuda", "cpu", "simulated"],
+        help="by default a card if there is one; else the CPU, and then the simulated card",
+    )
+    parser.add_argument("--out", type=Path, default=Path("checkpoints"), help="gets a new folder")
+    options = parser.parse_args()
+    usual = ["cuda"] if torch.cuda.is_available() else ["cpu", "simulated"]
+    options.out.mkdir(parents=True, exist_ok=True)
+    for device in [options.device] if options.device else usual:
+        folder = tempfile.mkdtemp(prefix=f"main-job-{device}-", dir=options.out)
+        check(job(is_small=device == "simulated"), device, Path(folder))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main()

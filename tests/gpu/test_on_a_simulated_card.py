@@ -13,7 +13,9 @@ import torch
 import torchbudget as tb
 from scripts.gpu_check.workloads import Workload
 from scripts.gpu_simulator import simulated_cuda
+from tests.gpu.comparing import rows
 from torchbudget.cli import app
+from torchbudget.engines.moments.solvers import cells_a_batch
 from torchbudget.sweep import run_sweep
 from torchbudget.sweep.running.batch import Batch
 
@@ -93,6 +95,24 @@ def test_a_fetch_may_return_a_list_of_the_card_s_scalars(cls):
         learner, on_card = cls(6, k=2, device="cuda"), x.cuda()
         learner.learn_by_fetching(lambda row, columns: [on_card[row, j] for j in columns], y)
         torch.testing.assert_close(learner.weight.cpu(), expected.weight)
+
+
+@pytest.mark.parametrize(
+    ("cls", "options"),
+    [(tb.SS, {"form": "dual"}), (tb.TwoPhaseAERR, {"k": 12}), (tb.AdaptiveMoments, {"k": 4})],
+)
+def test_plain_torch_leaves_no_sum_to_chance(cls, options):
+    x, y = rows(20, 6)
+    with simulated_cuda() as counts:
+        cls(6, device="cuda", backend="reference", **options).learn(x, y)
+    assert not counts.unordered
+
+
+def test_chunks_do_not_follow_the_free_memory():
+    with simulated_cuda(memory=2**22):
+        card = torch.device("cuda:0")
+        before, held = cells_a_batch(card), torch.zeros(2**19, device=card)
+        assert cells_a_batch(held.device) == before
 
 
 def test_an_interrupted_sweep_resumes_to_the_same_tables(tmp_path, monkeypatch):
