@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from torchbudget.pool.auto.least_squares import Rows
-from torchbudget.pool.auto.model import FIRST_SETTING, Model, fit_rows
+from torchbudget.pool.auto.model import FIRST_SETTING, PoolFit, fit_rows
 from torchbudget.pool.draws import highest, part_of, uniform_draws
 from torchbudget.pool.ledger import Ledger, packed
 
@@ -20,7 +20,7 @@ _DOUBT_IN_CHOICE = 0.5  # the power of a candidate's weight by which its gain is
 
 
 def by_variance(
-    ledger: Ledger, seed: Tensor, counts: Tensor, model: Model, more_classes: bool = False
+    ledger: Ledger, seed: Tensor, counts: Tensor, model: PoolFit, more_classes: bool = False
 ) -> Ledger:
     """Ask for the rows that would most lower the variance of the doubtful ones.
 
@@ -43,7 +43,7 @@ def _round(
     ledger: Ledger,
     seed: Tensor,
     counts: Tensor,
-    model: Model,
+    model: PoolFit,
     doubt: tuple[Tensor, Tensor] | None,
     searches: bool,
 ) -> Ledger:
@@ -126,7 +126,7 @@ def most_informative(
     return torch.stack(chosen, 1)
 
 
-def _gaps(model: Model) -> tuple[Tensor, Tensor]:
+def _gaps(model: PoolFit) -> tuple[Tensor, Tensor]:
     """Return the gap between each row's two best margins [runs, rows], and the share of the rows
     that are not predicted as the commonest class [runs]."""
     margins = model.predictor(model.features)

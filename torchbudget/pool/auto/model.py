@@ -201,6 +201,3 @@ def _targets(labels: Labels, n_classes: int | None) -> _Targets:
 
 def _are_varied(labels: Labels) -> Tensor:
     return ((labels.values != labels.values[:, :1]) & labels.used).any(1)
-
-
-Model, judges, MOST_JUDGES = PoolFit, deciding_labels, MOST_DECIDING

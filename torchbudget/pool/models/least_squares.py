@@ -25,24 +25,28 @@ class LeastSquares(PoolModel):
         self.described, self.width = described, described.features.dense.shape[1]
         self.most_labels = MAX_SPARSE_ENTRIES if described.features.terms else None
 
-    def fit(self, labels: Labels, settings: Settings, recall: Recall) -> model.Model:
-        features, deciding = self.described.features, model.judges(labels)
+    def fit(self, labels: Labels, settings: Settings, recall: Recall) -> model.PoolFit:
+        features, deciding = self.described.features, model.deciding_labels(labels)
 
         def chosen(runs: Tensor) -> Parts:
             own = Labels(*(part[runs] for part in deciding))
             return (model.choose_setting(features, own, self.n_classes),)
 
-        return model.Model(features, labels, recall(deciding, chosen)[0], self.n_classes)
+        return model.PoolFit(features, labels, recall(deciding, chosen)[0], self.n_classes)
 
-    def features(self, fit: model.Model) -> Tensor:
+    def features(self, fit: model.PoolFit) -> Tensor:
         return self.described.features.dense
 
-    def n_classes_known(self, fit: model.Model) -> Tensor:
+    def n_classes_known(self, fit: model.PoolFit) -> Tensor:
         seen = fit.labels.n_classes_seen
         return seen.clamp_min(self.n_classes) if self.described.features.guess else seen
 
     def predict(
-        self, rows: Tensor | Sparse, fits: Iterable[model.Model], kept: Kept, as_probabilities: bool
+        self,
+        rows: Tensor | Sparse,
+        fits: Iterable[model.PoolFit],
+        kept: Kept,
+        as_probabilities: bool,
     ) -> Tensor:
         if "predictor" not in kept.notes:
             kept.notes["predictor"] = model.Predictor.joined([fit.predictor for fit in fits])
@@ -58,7 +62,7 @@ class LeastSquares(PoolModel):
         side = n_entries if terms else min(n_entries, width)
         candidates = min(n_rows, MOST_CANDIDATES // 2)
         rows = (2 * n_entries + candidates) * (width + 4 * heads)
-        squares = 3 * side**2 + 2 * candidates**2 + 6 * min(n_entries, model.MOST_JUDGES) ** 2
+        squares = 3 * side**2 + 2 * candidates**2 + 6 * min(n_entries, model.MOST_DECIDING) ** 2
         return 8 * (rows + squares + n_rows * (heads + 6) + heads * (terms.width if terms else 0))
 
     def to(self, device: torch.device) -> Self:
