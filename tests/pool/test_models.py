@@ -43,6 +43,14 @@ def test_the_probe_is_scikit_learns(x, y, n_labels):
         np.testing.assert_allclose(found[:, peer.classes_], expected, atol=3e-3)
 
 
+def test_a_probes_run_is_its_own_in_single_precision():
+    x = IMAGES.flatten(1)
+    alone, among = (tb.PoolSampler(x, 10, model="logistic", seed=s) for s in (10, range(11)))
+    alone.learn(DIGIT, 33, 11)
+    among.learn(DIGIT, 33, 11)
+    assert_same(alone(x)[:, 0], among(x)[:, 10])
+
+
 @pytest.mark.parametrize("model", ["logistic", normed])
 def test_before_two_classes_it_predicts_what_it_can(model):
     pool = tb.PoolSampler(X, 3, model=model)

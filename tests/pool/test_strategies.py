@@ -146,3 +146,20 @@ def test_those_that_need_probabilities_start_in_the_seeds_order(strategy):
     for each in (pool, control):
         each.learn(0 * Y, 10, 5)
     assert torch.equal(pool.ledger_rows, control.ledger_rows)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_a_simulated_card_picks_as_the_host_does_whatever_its_order_of_ties(strategy):
+    from scripts.gpu_simulator import simulated_cuda
+
+    x, y = (torch.tensor(part[:20]).repeat(2, *[1] * (part.ndim - 1)) for part in (X, Y))
+
+    def rows(device):
+        pool = tb.PoolSampler(x, 3, strategy=strategy, model="logistic", seed=[1, 2], device=device)
+        pool.learn(y, 14, 7)
+        return pool.ledger_rows.tolist()
+
+    on_host = rows("cpu")
+    with simulated_cuda(reverses_ties=True):
+        assert rows("cuda") == on_host

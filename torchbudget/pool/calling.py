@@ -67,7 +67,10 @@ class Call:
     def _one(self, given: dict[str, Any]) -> Tensor:
         given = given | self._shared
         if not self._is_ours:
-            given = {name: v.clone() if isinstance(v, Tensor) else v for name, v in given.items()}
+            given = {
+                name: value if name == "n" else value.clone(memory_format=torch.contiguous_format)
+                for name, value in given.items()
+            }
         method, is_home = method_of(self._strategy), self._device == torch.get_default_device()
         with own.blamed(self._strategy, method), nullcontext() if is_home else self._device:
             answer = getattr(self._strategy, method)(**given)

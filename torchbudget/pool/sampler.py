@@ -285,7 +285,8 @@ class PoolSampler(PoolRuns):
         keys |= cls._settings_in(state) | {"class_rows": state.get("class_rows")}
         keys |= {"strategy": strategy, "model": model, "more_classes": options["more_classes"]}
         keys |= {"dtype": saved.dtype, "device": saved.device, "backend": saved.backend}
-        return cls(saved.x, options["n_classes"] or None, **keys)  # type: ignore[arg-type]
+        x = inputs.in_order(saved.x, saved.identity.feature_names)
+        return cls(x, options["n_classes"] or None, **keys)  # type: ignore[arg-type]
 
     def _encoded(self, cells: Any, used: Tensor | None, name: str) -> tuple[Tensor, Any]:
         is_blank = not self.examples_seen.any()

@@ -20,8 +20,9 @@ Gradient: TypeAlias = Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
 
 _UNSEEN = -30.0  # the logit of a class that has no label. Those of the others sum to 0
 _TOLERANCE = 1e-3  # a run has converged when a step moves no logit by more
+_MOST_ERROR = 0.02  # as a share of the weights. The bound is loose
 _QUICK_STEPS, _CAREFUL_STEPS, _MOST_RESTARTS = 150, 20, 50
-_BLOCK_HEADS = 160
+_BLOCK_HEADS, _BLOCK_ROWS = 80, 2048
 
 
 class Logistic(PoolModel):
@@ -29,7 +30,8 @@ class Logistic(PoolModel):
 
     def __init__(self, rows: Tensor | Sparse, n_classes: int | None) -> None:
         if isinstance(rows, Tensor):
-            self.dtype = torch.promote_types(rows.dtype, torch.float32)
+            is_wide = rows.dtype in (torch.float64, torch.int64, torch.int32)
+            self.dtype = torch.float64 if is_wide else torch.float32
             rows = rows.to(self.dtype)
         super().__init__(rows, n_classes)
 
@@ -69,14 +71,19 @@ class Logistic(PoolModel):
     def outputs(self, weights: Parts, rows: Any) -> Tensor:
         weight, bias = weights
         if isinstance(rows, Sparse):
-            logits = rows.times(weight.flatten(0, 1).T).T
-        else:
-            # Products of one shape round alike, however many runs there are.
-            rows = rows.to(weight.device, torch.promote_types(rows.dtype, self.dtype))
-            size = min(16, max(1, _BLOCK_HEADS // bias.shape[1]))
-            blocks = pad(weight.to(rows.dtype), (0, 0, 0, 0, 0, -len(weight) % size)).split(size)
-            logits = torch.cat([block.flatten(0, 1) @ rows.T for block in blocks])[: bias.numel()]
-        return logits.unflatten(0, bias.shape).add_(bias[:, :, None].to(logits.dtype))
+            return rows.times(weight.flatten(0, 1).T).T.unflatten(0, bias.shape) + bias[:, :, None]
+        # Products of one shape round alike, however many runs there are.
+        dtype = torch.promote_types(rows.dtype, self.dtype)
+        size = min(16, max(1, _BLOCK_HEADS // bias.shape[1]))
+        blocks = pad(weight.to(dtype), (0, 0, 0, 0, 0, -len(weight) % size)).split(size)
+        logits = bias.to(dtype).reshape(-1, 1).repeat(1, len(rows))
+        for part, columns in zip(
+            rows.split(_BLOCK_ROWS), logits.split(_BLOCK_ROWS, 1), strict=True
+        ):
+            part = part.to(weight.device, dtype)
+            for block, own in zip(blocks, columns.split(size * bias.shape[1]), strict=True):
+                own += (part @ block.flatten(0, 1).T).T[: len(own)]
+        return logits.unflatten(0, bias.shape)
 
 
 def _quick(x: Tensor, truth: Tensor, reg: Tensor) -> tuple[Tensor, Tensor]:
@@ -95,7 +102,12 @@ def _quick(x: Tensor, truth: Tensor, reg: Tensor) -> tuple[Tensor, Tensor]:
 
     start = truth.new_zeros(*truth.shape[:2], n + 1)
     found, is_done = _descend(gradient, start, torch.zeros_like(truth), truth, reg, _QUICK_STEPS)
-    return torch.cat([found[:, :, :-1] @ x, found[:, :, -1:]], 2), is_done
+    weight = found[:, :, :-1] @ x
+    # Where columns differ in scale, steps get small too soon. This bounds the weights' error.
+    logits = found[:, :, :-1] @ gram + found[:, :, -1:] + _barred(truth)
+    misfit = (logits.softmax(1) - truth) / reg + found[:, :, :-1]
+    is_done &= (_dot(misfit, misfit @ gram) <= _MOST_ERROR**2 * _dot(weight, weight)).flatten()
+    return torch.cat([weight, found[:, :, -1:]], 2), is_done
 
 
 def _careful(x: Tensor, truth: Tensor, reg: Tensor) -> Tensor:

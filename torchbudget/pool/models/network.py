@@ -1,7 +1,7 @@
 """A user's network, made afresh for each run and round, and its outputs on rows."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -174,7 +174,8 @@ class Network(PoolModel):
 
     def _made(self, word: int) -> nn.Module:
         n_features = self._shape[0] if len(self._shape) == 1 else self._shape
-        with guests.seeded(word, _HOST), torch.inference_mode(False):
+        on_host = nullcontext() if torch.get_default_device() == _HOST else _HOST
+        with guests.seeded(word, _HOST), on_host, torch.inference_mode(False):
             network = self._make(n_features, self.n_classes or 1)
             if not isinstance(network, nn.Module):
                 raise UsageError(f"{self._name} must return an nn.Module, not {network!r:.60}.")
