@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -115,6 +116,7 @@ def predictors() -> Cases:
 def estimators() -> Cases:
     def fit(device: str, name: str, **options: Any) -> Tensor:
         x, y = (part.numpy() for part in _rows("cpu"))
+        options["backend"] = "reference" if device == "cpu" else "auto"  # nothing to compile
         estimator = getattr(tb.sklearn, name)(device=device, random_state=0, **options).fit(x, y)
         assert estimator.learner_.device.type == device
         return torch.as_tensor(estimator.predict(x)).double().round()
@@ -177,6 +179,7 @@ FAMILIES = {cases.__name__: cases for cases in (pools, predictors, estimators, e
 
 
 def main(family: str, card: str) -> int:
+    warnings.filterwarnings("ignore", "Sparse CSR")
     failed = []
     for name, case in FAMILIES[family]():
         try:

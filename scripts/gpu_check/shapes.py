@@ -39,17 +39,18 @@ def _sampler(d: int, n_runs: int, n_steps: int, *shapes: tuple[int, int]) -> Tri
     )
 
 
+# The headline workloads come first, since time may run out.
 TRIALS = [
     _gradient("AER", 784, 8192, (True, 1, 64), (True, 1, 80), (False, 2), (False, 4)),
+    _sampler(16, 8192, 20_000, (16, 1), (32, 2), (64, 2), (128, 4)),
+    _sampler(784, 512, 2048, (32, 1), (32, 2), (64, 8), (128, 16)),
     _gradient("AER", 128, 8192, (True, 1)),
     _gradient("AERR", 4096, 8192, (True, 1), (True, 1, 128)),
     _gradient("AER", 256, 8192, (False, 1)),
     _gradient("AER", 100_000, 1024, (True, 1), (True, 2)),
     _gradient("AELR", 784, 8192, (True, 1, 80), (False, 4)),
     _gradient("AELR", 128, 8192, (True, 1)),
-    _sampler(16, 8192, 20_000, (16, 1), (32, 2), (64, 2), (128, 4)),
     _sampler(64, 4096, 4000, (16, 4), (64, 8)),
-    _sampler(784, 512, 2048, (32, 1), (32, 2), (64, 8), (128, 16)),
 ]
 
 
