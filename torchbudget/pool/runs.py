@@ -21,7 +21,7 @@ from torchbudget.pool.ledger import EMPTY, GIVEN, PENDING, Ledger
 from torchbudget.pool.models import LeastSquares
 from torchbudget.pool.models.base import PoolModel, Settings
 from torchbudget.pool.picking import Round
-from torchbudget.pool.strategies import Auto, Random, strategy_class
+from torchbudget.pool.strategies import Auto, Margin, Random, strategy_class
 
 _LEDGER = ("ledger_rows", "ledger_labels", "ledger_standing")
 
@@ -41,6 +41,7 @@ class PoolRuns(Learner):
     bound_model: PoolModel  # the kind of model, with the pool's rows
     strategy: Any  # as it was given, and so is the model
     model: Any
+    edition = 2  # a sweep that release 0.1 began sets 1, and so goes on picking as it did
 
     def fitted(self, runs: Tensor | slice = slice(None)) -> Any:
         """Return the models of these runs, as ``quality.Fitted`` describes them."""
@@ -141,11 +142,18 @@ class PoolRuns(Learner):
 
     def _picking(self, tile: Ledger, runs: Tensor, counts: Tensor) -> Ledger:
         strategy, model, fit = strategy_class(self.strategy), self.bound_model, self.fitted(runs)
-        if strategy is Auto and isinstance(model, LeastSquares):
-            more_classes = self._options["more_classes"]
-            return variance.by_variance(tile, self.seed[runs], counts, fit, more_classes)
-        about = self._settings(runs), runs.tolist(), self._kept
-        return Round(tile, self.n_rows, model, fit, *about).asking(strategy, counts)
+        is_ours, seed = isinstance(model, LeastSquares), self.seed[runs]
+        if is_ours and strategy is Margin and self.edition == 1:
+            return variance.by_gap(tile, seed, counts, fit)
+        later = torch.zeros_like(counts)
+        if is_ours and strategy is Auto:
+            later = counts * (tile.n_entries >= variance.n_covering(fit) * (self.edition > 1))
+        if (counts > later).any():
+            about = self._settings(runs), runs.tolist(), self._kept
+            tile = Round(tile, self.n_rows, model, fit, *about).asking(strategy, counts - later)
+        if later.any():
+            tile = variance.by_variance(tile, seed, later, fit, self._options["more_classes"])
+        return tile
 
     def _check_state(self, state: dict[str, Tensor]) -> None:
         super()._check_state(state)

@@ -9,6 +9,7 @@ from torchbudget.pool.draws import highest, part_of, uniform_draws
 from torchbudget.pool.ledger import Ledger, packed
 
 MOST_CANDIDATES = 1000
+_MANY_CLASSES, _COVERING_A_CLASS = 5, 3
 _ROUND = 100  # picks from one draw of candidates
 _CANDIDATES = 500  # early on. Later they are fewer, and so the more doubtful
 _CANDIDATES_A_PICK, _CANDIDATES_A_SEARCH = 4, 20  # at least
@@ -17,6 +18,23 @@ _DOUBTFUL = 0.1  # the share of the pool that counts as near a border, early on
 _SEARCHING = 0.15  # the share of picks that look for a missing class
 _LOPSIDED = 0.25  # with less of the pool outside its commonest class, fewer rows are near a border
 _DOUBT_IN_CHOICE = 0.5  # the power of a candidate's weight by which its gain is multiplied
+
+
+def n_covering(model: PoolFit) -> int:
+    """Return how many first rows are better chosen to cover the pool, as ``Auto`` does.
+
+    With few classes the search for a rare one matters more, and a guess needs no covering.
+    """
+    n_classes = 0 if model.features.guess else model.n_classes or 0
+    return _COVERING_A_CLASS * n_classes * (n_classes >= _MANY_CLASSES)
+
+
+def by_gap(ledger: Ledger, seed: Tensor, counts: Tensor, model: PoolFit) -> Ledger:
+    """Release 0.1's "margin", which went by the margins and not by the probabilities."""
+    n_rows = len(model.features.dense)
+    gaps = _gaps(model)[0] * (model.labels.n_classes_seen > 1)[:, None]
+    gaps += 1e-9 * uniform_draws(ledger, seed, n_rows)
+    return ledger.asking(highest(-gaps.masked_fill(ledger.is_taken(n_rows), torch.inf), counts))
 
 
 def by_variance(

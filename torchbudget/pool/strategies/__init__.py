@@ -14,7 +14,7 @@ from torchbudget.pool.strategies.typiclust import TypiClust
 from torchbudget.pool.strategies.uherding import UHerding
 from torchbudget.pool.strategy import PoolStrategy
 
-__all__ = ["STRATEGIES", "Auto", "Bait", "Random", "TypiClust", "strategy_class"]
+__all__ = ["STRATEGIES", "Auto", "Bait", "Margin", "Random", "TypiClust", "strategy_class"]
 
 STRATEGIES = {
     cls.__name__.lower(): cls

@@ -1,4 +1,4 @@
-"""Our rule for a logistic probe or a network. ``model="auto"`` has its own, in ``variance.py``."""
+"""Our rule for a logistic probe or a network. ``model="auto"`` goes on to ``variance.py``."""
 
 import torch
 from torch import Tensor
@@ -7,7 +7,7 @@ from torch.nn.functional import normalize
 from torchbudget.pool.strategies.uherding import herd
 from torchbudget.pool.strategy import PoolStrategy
 
-_CANDIDATES, _CANDIDATES_A_PICK, _MOST_CANDIDATES = 600, 8, 4000
+_CANDIDATES, _CANDIDATES_A_PICK, _MOST_CANDIDATES = 1000, 20, 4000
 _SQUARED_WIDTH = 0.6  # of a Gaussian kernel, on centred rows of unit length
 _LABELS_A_CLASS = 2  # up to which all the pool is in doubt. The share then falls as 1 / labels
 _LEAST_IN_DOUBT = 0.05

@@ -67,6 +67,7 @@ class PoolDriver(Driver):
         super().__init__(job, rows)
         x, y = rows.whole()
         self.module, self._batch = _build(job, x), int(job.keywords["batch"])
+        self.module.edition = job.edition
         self._y = (y > 0).long() if job.shape.n_classes == 2 else y
         cap = job.keywords["max_labels"]
         self.lengths = np.full(len(job.seeds), len(y) if cap is None else min(len(y), cap))
