@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from unittest import mock
 
 import pandas as pd
 import torch
+from tqdm import tqdm
 
 import torchbudget as tb
 from scripts.gpu_check import cards
@@ -84,6 +86,7 @@ def _die(learner: str, *arguments: Any) -> None:
             tile._save(batch)
             os.kill(os.getpid(), signal.SIGKILL)
 
+    tqdm.set_lock(threading.RLock())  # its own lock is a semaphore, which the kill would leak
     with mock.patch.object(TileRun, "_save_if_due", save_and_die):
         _sweep(*arguments)
 
