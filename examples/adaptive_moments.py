@@ -23,7 +23,7 @@ K = 4
 TABLES = {
     "breast-cancer-wisconsin.data": {"target": -1, "drop": [0], "missing": "drop"},
     "processed.cleveland.data": {"target": -1, "positive": [1, 2, 3, 4], "missing": "median"},
-    "winequality-red.csv": {"target": "quality"},
+    "winequality-red.csv": {"target": "quality", "task": "regression"},
     "spambase.data": {"target": -1},
     "a9a": {"test_fraction": 0.2},
 }
@@ -119,9 +119,14 @@ def tables(root: Path, quick: bool) -> pd.DataFrame:
         rows = shuffled(torch.arange(len(data.x)), seed)
         x, y, d = data.x[rows], data.y[rows], data.x.shape[1]
         predictions = {"tuned AER": tuned_aer(x, y, data.x_test, seed)}
-        for learner in tb.AdaptiveMoments(d, K, len(x), seed=seed), tb.Ridge(d):
+        learners = {
+            "AdaptiveMoments": tb.AdaptiveMoments(d, K, len(x), seed=seed),
+            "bent": tb.AdaptiveMoments(d, K, len(x), bend=True, seed=seed),
+            "Ridge": tb.Ridge(d),
+        }
+        for method, learner in learners.items():
             learner.learn(x, y)
-            predictions[type(learner).__name__] = learner(data.x_test)[:, 0]
+            predictions[method] = learner(data.x_test)[:, 0]
         for method, prediction in predictions.items():
             scores.append({"table": name, "method": method, **errors(prediction, data.y_test)})
     return pd.DataFrame(scores).groupby(["table", "method"], sort=False).mean()

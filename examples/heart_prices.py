@@ -50,7 +50,7 @@ def one_split(data: tb.data.Dataset, prices: np.ndarray, budgets: list[int], see
     rows = np.random.default_rng(seed).permutation(len(data.x))
     x, x_test = data.x[rows].double().numpy(), data.x_test.double().numpy()
     y, y_test = (data.y[rows] > 0).long().numpy(), (data.y_test > 0).numpy()
-    buyer = tb.AdaptiveMoments(x.shape[1], None, len(x), prices, budgets, seed=seed)
+    buyer = tb.AdaptiveMoments(x.shape[1], None, len(x), prices, budgets, bend=True, seed=seed)
     learner = tb.OneVsRest(buyer, 2)
     learner.learn(x, y)
     scores = []

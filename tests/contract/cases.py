@@ -66,6 +66,8 @@ CASES = [Case(name) for name in CLASSES] + [
     Case("ss", n_classes=3),
     Case("sole", {"kernel": "rbf"}, n_classes=3),
     Case("paa", n_classes=3),
+    Case("uniform-sgd", n_classes=3),
+    Case("adaptive-moments", {"bend": True}),
 ]
 
 

@@ -29,3 +29,24 @@ class UniformSGD(tb.AttributeLearner):
     @staticmethod
     def linear(w):
         return w, 0.0
+
+
+class Dense(tb.PoolStrategy):
+    defaults = {"power": 1.0}
+
+    @staticmethod
+    def scores(probabilities, features, power):
+        best = probabilities.topk(2).values
+        return (1 - best[:, 0] + best[:, 1]) * (features @ features.mean(0)).clamp_min(0) ** power
+
+
+class Far(tb.PoolStrategy):
+    @staticmethod
+    def picks(features, labelled, n):
+        return features.norm(dim=1).masked_fill(labelled, -1).topk(n).indices
+
+
+class Cheap(tb.ReadPolicy):
+    @staticmethod
+    def scores(gains, prices):
+        return gains / prices**2

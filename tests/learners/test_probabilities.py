@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from sklearn.datasets import load_svmlight_file
 from torch.nn.functional import normalize
 
 import torchbudget as tb
@@ -44,6 +45,13 @@ def test_the_classifiers_confidence_is_its_accuracy(shares, unit_rows):
     chances = model.predict_proba(x[8000:])
     assert np.array_equal(chances.argmax(1), model.predict(x[8000:]))
     assert_calibrated(torch.tensor(chances)[:, None], y[8000:], shares)
+
+
+def test_the_classifier_is_not_too_sure_from_a_few_labels_near_its_border(data_file):
+    x, y = load_svmlight_file(str(data_file("tabular/a9a")))
+    models = [SelectiveSamplingClassifier(rate=0.05, random_state=seed) for seed in range(4)]
+    sure = np.mean([m.fit(x[:3000], y[:3000]).predict_proba(x[3000:]).max(1) for m in models])
+    assert abs(sure - np.mean([m.score(x[3000:], y[3000:]) for m in models])) < 0.03
 
 
 def test_far_rows_do_not_flatten_the_slope():

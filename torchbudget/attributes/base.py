@@ -4,14 +4,13 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple, Unpack
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from torchbudget.attributes import pairs
 from torchbudget.attributes.classes import ClassifyingLearner
 from torchbudget.core import inputs
-from torchbudget.core.guard import Uninterrupted
+from torchbudget.core.guard import Uninterrupted, is_one_call
 from torchbudget.core.learner import LearnerOptions, PaidValueError
 from torchbudget.core.settings import CAP, PerRun
 from torchbudget.engines.block import Block
@@ -35,6 +34,7 @@ class RowStepper(NamedTuple):
     class_reads: Any  # or None, where none are kept
     wanted: Callable[[], Sequence[int]]  # the next example's columns; changes no state
     step: Callable[[], None]
+    is_one_call: bool  # and nothing else is to be done
 
 
 class AttributeBuyer(ClassifyingLearner):
@@ -75,22 +75,24 @@ class AttributeBuyer(ClassifyingLearner):
         Asking changes nothing, so the answer stays the same until ``tell``.
         """
         with self._lock:
-            return list(self._wanted(self._stepper()))
+            return list(self._prepared.get("wanted") or self._wanted(self._stepper()))
 
     def tell(self, values: Any, y: Any) -> None:
         """Learn from the values of the columns that ``ask`` returned, in that order."""
         with self._lock:
             stepper = self._stepper()
-            row = self._told_row(columns := self._wanted(stepper), values)
-            target, coding = self._coded_target(y)
+            columns = self._wanted(stepper)
+            values, (target, coding) = self._told_values(columns, values), self._coded_target(y)
+            if stepper.is_one_call and coding is self._coding:  # nothing to hold Ctrl-C back for
+                self._step(stepper, columns, values, target)
+                self._wanted(stepper)  # which spares the next `ask` a check of the views
+                return
             with Uninterrupted():
                 if coding is not self._coding or (coding and coding.is_open):
                     self._take_coding(coding)
                     stepper = self._stepper()
-                inputs.write_row(stepper.x, row)
-                stepper.y[0], seen = target, int(stepper.examples_seen[0])
-                self._state_changed()
-                stepper.step()
+                seen = int(stepper.examples_seen[0])
+                self._step(stepper, columns, values, target)
                 if stepper.class_reads is not None:
                     self._note_row(stepper, columns, seen)
 
@@ -117,7 +119,7 @@ class AttributeBuyer(ClassifyingLearner):
                 error.add_note(f"While fetching row {row}. The rows before it were learnt.")
                 raise
 
-    def _told_row(self, columns: list[int], values: Any) -> np.ndarray:
+    def _told_values(self, columns: list[int], values: Any) -> list[float]:
         if not columns:
             raise ValueError(
                 "this learner wants no more values: its budget is spent or it diverged."
@@ -127,16 +129,23 @@ class AttributeBuyer(ClassifyingLearner):
         values = inputs.as_array(values, "values")
         if values.shape != (len(columns),):
             raise ValueError(
-                f"expected {len(columns)} values, for columns {columns}, "
+                f"expected {len(columns)} values, for columns {list(columns)}, "
                 f"but got shape {list(values.shape)}."
             )
-        is_usable = ~np.isinf(values) if self._skips_empty else np.isfinite(values)
-        if not is_usable.all():
-            column = columns[is_usable.argmin()]
-            raise PaidValueError(f"the value of column {column} is not finite; nothing was learnt.")
-        row = np.zeros(self.n_features)
-        row[columns] = values
-        return row
+        told = values.tolist()
+        for column, value in () if math.isfinite(sum(told)) else zip(columns, told, strict=True):
+            if math.isinf(value) or (math.isnan(value) and not self._skips_empty):
+                raise PaidValueError(
+                    f"the value of column {column} is not finite; nothing was learnt."
+                )
+        return told
+
+    def _step(self, stepper: RowStepper, columns: list[int], values: list[float], y: float) -> None:
+        """The row's other cells keep older values, which no step reads."""
+        inputs.write_cells(stepper.x, columns, values)
+        stepper.y[0] = y
+        self._state_changed()
+        stepper.step()
 
     def _note_row(self, stepper: RowStepper, columns: list[int], seen: int) -> None:
         if seen < stepper.examples_seen[0] <= pairs.n_noted(self.n_features):
@@ -158,8 +167,8 @@ class AttributeBuyer(ClassifyingLearner):
 
     def _wanted(self, stepper: RowStepper) -> list[int]:
         if "wanted" not in self._prepared:
-            with Uninterrupted():
-                self._prepared["wanted"] = sorted(set(stepper.wanted()) - {-1})
+            found = stepper.wanted()
+            self._prepared["wanted"] = found if type(found) is range else sorted({*found} - {-1})
         return self._prepared["wanted"]
 
     def _check_block(self, block: Block) -> None:
@@ -175,8 +184,14 @@ class AttributeBuyer(ClassifyingLearner):
                 bound = self._bind_row(block)
             views = map(inputs.quick_view, (block.x[0], block.y[0], self.examples_seen))
             sums = inputs.quick_view(self.class_reads[0]) if self._is_noting() else None
-            self._prepared["stepper"] = RowStepper._make([*views, sums, *bound])
+            is_all = is_one_call(bound[1]) and sums is None and not self._is_undecided
+            self._prepared["stepper"] = RowStepper._make([*views, sums, *bound, is_all])
         return self._prepared["stepper"]
+
+    def _advance_row(self, block: Block) -> None:
+        """The step of a learner that has no quicker one."""
+        with self._own_mode():
+            self._advance(block, self.seed.new_full((1, 2), -1), trace=False)
 
     def _bind_row(self, block: Block) -> tuple[Callable[[], Sequence[int]], Callable[[], None]]:
         """Return RowStepper's ``wanted`` and ``step`` over a block of one float64 row."""

@@ -1,21 +1,20 @@
 """Baseline (Cesa-Bianchi, Shalev-Shwartz and Shamir, 2011), repaired."""
 
 import functools
-from collections.abc import Sequence
-from typing import Any, Unpack
+from collections.abc import Callable, Sequence
+from typing import Unpack
 
 import torch
 from torch import Tensor
 
 from torchbudget.attributes.base import AttributeOptions
-from torchbudget.attributes.grouped import GroupedLearner, Lesson, RowSums, usable_length
-from torchbudget.core.inputs import quick_view
+from torchbudget.attributes.grouped import GroupedLearner, Lesson, usable_length
 from torchbudget.core.settings import POSITIVE, Domain, PerRun
 from torchbudget.engines.block import Block
 from torchbudget.engines.moments import subsets
 
 _PRODUCTS_A_CHUNK = 2**19
-_PRODUCTS_DRAWN_AHEAD = 2**14
+_DRAWN_AHEAD = 2**12
 
 
 class Baseline(GroupedLearner, version=1):
@@ -78,23 +77,12 @@ class Baseline(GroupedLearner, version=1):
             subsets.add_products(self.products, columns, values, y)
         return length
 
-    def _bind_sums(self) -> RowSums:
-        sums = quick_view(self.products.view(-1))
-        n_ahead = max(_PRODUCTS_DRAWN_AHEAD // int(self._reads()) ** 2, 1)
+    def _columns_after(self) -> Callable[[int], Sequence[int]]:
+        n_ahead = max(_DRAWN_AHEAD // int(self._reads()), 1)
 
         @functools.lru_cache(maxsize=1)
-        def drawn_ahead(batch: int) -> tuple[Any, Any]:
+        def drawn_ahead(batch: int) -> list[list[int]]:
             steps = batch * n_ahead + 1 + torch.arange(n_ahead, device=self.device)
-            columns = self._columns(self.seed.new_zeros(1), steps[None])[0]
-            with_target = torch.nn.functional.pad(columns, (0, 1), value=self.n_features)
-            return quick_view(with_target), quick_view(subsets.cells(columns, self.n_features))
+            return self._columns(self.seed.new_zeros(1), steps[None])[0].tolist()
 
-        def columns_after(count: int) -> Sequence[int]:
-            return drawn_ahead(count // n_ahead)[0][count % n_ahead, :-1].tolist()
-
-        def add(row: Any, count: int) -> None:
-            with_target, places = drawn_ahead(count // n_ahead)
-            values = row[with_target[count % n_ahead]]
-            sums[places[count % n_ahead]] += values[:-1, None] * values
-
-        return RowSums(columns_after, add)
+        return lambda count: drawn_ahead(count // n_ahead)[count % n_ahead]

@@ -87,6 +87,11 @@ class ClassifyingLearner(Learner):
         return self._coding is not None and not self._coding.is_open
 
     @property
+    def _is_undecided(self) -> bool:
+        """Whether the next target may start sums by class."""
+        return not (self._keeps_moments or self._n_classes or self._has_pair or not self._coding)
+
+    @property
     def _is_signed(self) -> bool:
         return self._coding is not None and self._coding.classes[0] == -1
 

@@ -1,15 +1,14 @@
 """What the learners that read every attribute share."""
 
-import functools
+from collections.abc import Callable, Sequence
 from typing import Unpack
 
 import torch
 from torch import Tensor
 
 from torchbudget.attributes.base import AttributeOptions
-from torchbudget.attributes.grouped import GroupedLearner, Lesson, RowSums, usable_length
+from torchbudget.attributes.grouped import GroupedLearner, Lesson, usable_length
 from torchbudget.attributes.pairs import Margins
-from torchbudget.core.inputs import quick_view
 from torchbudget.core.settings import PerRun, SettingError
 from torchbudget.engines.block import Block
 from torchbudget.engines.moments import whole_rows
@@ -76,8 +75,6 @@ class FullInformationLearner(GroupedLearner):
         whole_rows.add_rows(block, rows, length, target, moments)
         return length
 
-    def _bind_sums(self) -> RowSums:
-        sums = quick_view(self.mean[0]), quick_view(self.scatter[0])
-        return RowSums(
-            lambda _: range(self.n_features), functools.partial(whole_rows.add_row, *sums)
-        )
+    def _columns_after(self) -> Callable[[int], Sequence[int]]:
+        every = range(self.n_features)
+        return lambda _: every

@@ -63,19 +63,18 @@ class GradientLearner(AttributeBuyer):
 
     def _bind_row(self, block: Block) -> tuple[Callable[[], Sequence[int]], Callable[[], None]]:
         record = self._record(self.seed.new_full((1, 2), -1), 1)
-        arguments = self._engine_arguments(record)
         # On a row of NaN a step reports its draws, then stops with the state as it was.
         unpaid = block._replace(x=torch.full_like(block.x, torch.nan))
-        draw = gradient.ENGINE.bind(self.backend, unpaid, *arguments)
+        draw = gradient.ENGINE.bind(self.backend, unpaid, *self._engine_arguments(record))
         columns, fault = quick_view(record.columns[0, 0]), quick_view(record.fault)
 
         def wanted() -> Sequence[int]:
-            columns[:] = -1
+            columns[:] = fault[:] = -1
             draw()
-            fault[:] = -1
             return columns.tolist()
 
-        return wanted, gradient.ENGINE.bind(self.backend, block, *arguments)
+        untraced = self._record(self.seed.new_full((1, 2), -1), 0)
+        return wanted, gradient.ENGINE.bind(self.backend, block, *self._engine_arguments(untraced))
 
     def _record(self, fault: Tensor, n_steps: int) -> gradient.Record:
         margin = self.radius.new_full((self.n_runs, n_steps), torch.nan)

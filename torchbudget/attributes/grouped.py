@@ -1,7 +1,8 @@
 """Learners whose d × d sums do not depend on the penalty, so that a grid can share them."""
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Unpack
+from typing import NamedTuple, Unpack
 
 import torch
 from torch import Tensor
@@ -22,13 +23,6 @@ class Lesson(NamedTuple):
     leader: Tensor  # [groups]: one of its runs
     rows: Tensor  # [groups, steps], without the skipped steps
     length: Tensor  # [groups]: how many of those rows it can pay for
-
-
-class RowSums(NamedTuple):
-    """The only run's step, for ask and tell. Each takes the count of examples so far."""
-
-    columns_after: Callable[[int], Sequence[int]]
-    add: Callable[[Any, int], None]  # a ``quick_view`` of the row, with y last and 0 where unread
 
 
 class GroupedLearner(SolvedLearner):
@@ -64,7 +58,8 @@ class GroupedLearner(SolvedLearner):
         """Add each group's rows, up to the first that is unusable; return how many were added."""
         raise NotImplementedError
 
-    def _bind_sums(self) -> RowSums:
+    def _columns_after(self) -> Callable[[int], Sequence[int]]:
+        """Return a quick way to the only run's next columns, from its count of examples."""
         raise NotImplementedError
 
     def _group_step_seconds(self) -> float:
@@ -156,26 +151,30 @@ class GroupedLearner(SolvedLearner):
         return super()._select_buffers(rest, runs) | sums | {"group": group}
 
     def _bind_row(self, block: Block) -> tuple[Callable[[], Sequence[int]], Callable[[], None]]:
-        columns_after, add = self._bind_sums()
-        counters = self.examples_seen, self.attributes_read, self.max_attributes, self.diverged
-        seen, read, cap, diverged = map(quick_view, counters)
-        x, y, reads = quick_view(block.x[0]), quick_view(block.y[0]), int(self._reads())
-        row = quick_view(block.y.new_empty(self.n_features + 1))
+        columns_after, reads = self._columns_after(), int(self._reads())
+        counters = self.examples_seen, self.attributes_read, self.diverged
+        columns = torch.arange(reads, device=self.device)
+        seen, read, diverged, cap, chosen = map(
+            quick_view, (*counters, self.max_attributes, columns)
+        )
+        has_kernel = self.device.type == "cpu" and self.backend != "reference"
 
         def wanted() -> Sequence[int]:
-            can_pay = not diverged[0] and read[0] + reads <= cap[0]
-            return columns_after(int(seen[0])) if can_pay else []
+            if diverged[0] or read[0] + reads > cap[0]:
+                return []
+            found = columns_after(int(seen[0]))
+            if has_kernel and not isinstance(found, range):
+                chosen[:] = found
+            return found
 
-        def step() -> None:
-            row[:-1], row[-1] = x, y[0]
-            if abs(row).max() > LARGEST_VALUE:
-                diverged[0] = True
-                return
-            add(row, int(seen[0]))
-            seen[0] += 1
-            read[0] += reads
+        if not has_kernel:
+            return wanted, functools.partial(self._advance_row, block)
+        from torchbudget.engines import host
+        from torchbudget.engines.moments.cpu_rows import RowState, add_row
 
-        return wanted, step
+        sums = [getattr(self, name)[0] for name in reversed(self._sums)] + [block.y[0, :0]]
+        state = RowState(*counters, columns, *sums[:2], block.y.new_empty(reads + 1))
+        return wanted, host.bind(add_row, block, state)
 
 
 def usable_length(peak: Tensor, y: Tensor, length: Tensor) -> Tensor:

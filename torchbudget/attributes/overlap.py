@@ -52,8 +52,10 @@ class OverlappingLearner(PayingLearner):
         """Give the values of a request's columns, in their order."""
         with self._lock:
             ticket, example = self._open(ticket, "values")
-            told = self._told_row(example.columns, values)[example.columns]
-            check_size(torch.from_numpy(told), "values")
+            told = torch.tensor(
+                self._told_values(example.columns, values), dtype=torch.float64, device="cpu"
+            )
+            check_size(told, "values")
             self._note(ticket, example._replace(values=told.tolist()))
 
     def tell_outcome(self, ticket: int, y: Any) -> None:

@@ -1,5 +1,6 @@
 """The base of users' own attribute learners."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -189,11 +190,10 @@ class AttributeLearner(AttributeBuyer):
     def _bind_row(self, block: Block) -> tuple[Callable[[], Sequence[int]], Callable[[], None]]:
         no_fault = self.seed.new_full((1, 2), -1)
 
-        def step() -> None:
-            with self._own_mode():
-                self._advance(block, no_fault.clone(), trace=False)
+        def wanted() -> Sequence[int]:
+            return self._walk(*self._groups()[0], block, no_fault, 0).wanted()
 
-        return lambda: self._walk(*self._groups()[0], block, no_fault, 0).wanted(), step
+        return wanted, functools.partial(self._advance_row, block)
 
     def _linear(self) -> tuple[Tensor, Tensor]:
         heads = [self._n_classes] * bool(self._n_classes)

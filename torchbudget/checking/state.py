@@ -11,6 +11,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from multiprocessing.reduction import ForkingPickler
 from pickle import PicklingError
 from typing import Any
@@ -67,7 +68,7 @@ def an_interrupted_learner_goes_on_from_examples_seen(subject: Subject) -> None:
 
     def learn(moment: int) -> tuple[Any, int]:
         learner = copy.deepcopy(blank)
-        getattr(learner, "sampler", learner)._piece_steps = lambda _: 12  # as on a long stream
+        getattr(learner, "sampler", learner).longest_piece = 12  # as on a long stream
         return learner, _interrupted(lambda: learner.learn(x, y), moment)
 
     unbroken, n_moments = learn(-1)
@@ -77,6 +78,24 @@ def an_interrupted_learner_goes_on_from_examples_seen(subject: Subject) -> None:
         seen = int(learner.examples_seen.max())
         learner.learn(x[seen:], y[seen:])
         assert_close(outcome(learner), expected)
+
+
+def an_interrupted_purchase_is_made_whole_or_not_at_all(subject: Subject) -> None:
+    if threading.current_thread() is not threading.main_thread():
+        return
+    x, y = subject.stream(subject.n_interrupts + 2)
+    broken, unbroken, n_moments = subject.make(seed=7), subject.make(seed=7), 0
+    for number, (row, label) in enumerate(zip(x, y.tolist(), strict=True)):
+        _buy_one(subject, unbroken, row, label)
+        # The first purchase prepares the calls, and the second shows how many there are.
+        moment = (number - 2) * n_moments // subject.n_interrupts if number > 1 else -1
+        count = _interrupted(partial(_buy_one, subject, broken, row, label), moment)
+        n_moments = count if number == 1 else n_moments
+        if broken.examples_seen == number:
+            _buy_one(subject, broken, row, label)
+        for ticket in () if subject.reads_attributes else broken.pending:
+            broken.tell(ticket, label)
+    assert_close(outcome(broken), outcome(unbroken))
 
 
 def _interrupted(work: Callable[[], object], moment: int) -> int:
@@ -140,7 +159,7 @@ def a_state_that_does_not_fit_is_refused_whole(subject: Subject) -> None:
         (subject.make(seed=[1, 2]).state_dict(), "size mismatch"),
         (state | {version: state[version] + 1}, "newer torchbudget"),
         (state | {"stranger": state[version]}, "stranger"),
-        ({key: part for key, part in state.items() if "diverged" not in key}, "diverged"),
+        ({key: part for key, part in state.items() if "seed" not in key}, "seed"),
     ]:
         expect_refusal(learner, cause, learner.load_state_dict, other)
 

@@ -18,7 +18,7 @@ class Subject:
     cls: Any
     options: dict[str, Any] = field(default_factory=dict)
     n_features: int = 7
-    n_classes: int = 0  # above 0, it runs inside OneVsRest
+    n_classes: int = 0  # above 0, a stream learner runs inside OneVsRest
     n_interrupts: int = 10
 
     @property
@@ -30,10 +30,33 @@ class Subject:
         learner = self.cls(options.pop("n_features", self.n_features), **options)
         return OneVsRest(learner, self.n_classes) if self.n_classes else learner
 
-    def trained(self, **options: Any) -> Any:
+    @property
+    def cap(self) -> str:
+        return "max_attributes" if self.reads_attributes else "max_labels"
+
+    @property
+    def counter(self) -> str:
+        return "attributes_read" if self.reads_attributes else "labels_queried"
+
+    def trained(self, pair: Any = None, **options: Any) -> Any:
         learner = self.make(**options)
-        learner.learn(*self.stream())
+        x, y = self.stream()
+        learner.learn(x, self.coded(y, pair))
         return learner
+
+    def go_on(self, thing: Any, pair: Any = None) -> None:
+        """Have it buy some more."""
+        x, y = self.stream(20, seed=2)
+        thing.learn(x, self.coded(y, pair))
+
+    def rows_to_load(self) -> Tensor | None:
+        return None
+
+    def coded(self, y: Tensor, pair: Any) -> Tensor:
+        """Return labels of ±1 in another coding."""
+        if pair is None or self.n_classes:
+            return y
+        return torch.tensor(pair, device=y.device)[(y > 0).long()]
 
     def stream(self, n_rows: int = N_ROWS, seed: int = 0) -> tuple[Tensor, Tensor]:
         generator, device = torch.Generator().manual_seed(seed), self.options.get("device")

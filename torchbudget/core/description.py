@@ -8,9 +8,6 @@ import re
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:  # a sweep's directory is read without torch
-    from torch import Tensor
-
-    from torchbudget.core.learner import Footprint, Learner
     from torchbudget.core.runs import Family, Runs
     from torchbudget.core.settings import Domain
 
@@ -64,16 +61,6 @@ def describe(cls: type[Runs]) -> Description:
 def movable(cls: type[Runs]) -> list[str]:
     """Return the parameters that ``set_budget`` takes."""
     return cls._movable()
-
-
-def footprint(learner: Learner, n_steps: int) -> Footprint:
-    """Return the memory that a learner is expected to need over a stream, to size batches by."""
-    return learner.footprint(n_steps)
-
-
-def coefficients(learner: Learner) -> tuple[Tensor, Tensor] | None:
-    """Return the float64 weights and intercepts, or None for a learner that is not linear."""
-    return learner.coefficients()
 
 
 def _defaults(cls: type[Runs]) -> dict[str, Any]:

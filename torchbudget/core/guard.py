@@ -2,9 +2,10 @@
 
 import _signal  # `signal` wraps it in conversions that cost more than a step of ask and tell
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import FrameType
+from functools import partial
+from types import BuiltinFunctionType, FrameType
 from typing import Any
 
 _SIGNALS = [getattr(_signal, n) for n in ("SIGINT", "SIGTERM", "SIGALRM") if hasattr(_signal, n)]
@@ -42,6 +43,11 @@ class Uninterrupted:
         while self._pending:
             number, frame = self._pending.popitem()
             self._handlers[number](number, frame)
+
+
+def is_one_call(step: Callable[[], object]) -> bool:
+    """Return whether a step is a single call of machine code, within which no handler runs."""
+    return isinstance(step, partial) and isinstance(step.func, BuiltinFunctionType)
 
 
 @contextmanager

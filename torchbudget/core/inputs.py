@@ -2,6 +2,7 @@
 
 import warnings
 from collections import Counter
+from contextlib import suppress
 from numbers import Real
 from typing import Any
 
@@ -11,6 +12,8 @@ from torch import Tensor
 
 from torchbudget.core.errors import UsageError
 from torchbudget.engines.block import Block
+
+_REALS = (torch.float32, torch.float64)
 
 
 def as_tensor(data: Any, name: str) -> Tensor:
@@ -31,6 +34,11 @@ def as_tensor(data: Any, name: str) -> Tensor:
 
 def as_array(data: Any, name: str) -> np.ndarray:
     """Return dense real numbers on the host. A masked or a missing cell becomes NaN."""
+    if type(data) is np.ndarray and data.dtype.kind == "f":  # the usual row of ask and tell
+        return data
+    if type(data) is Tensor and data.is_cpu and data.dtype in _REALS and not data.requires_grad:
+        with suppress(TypeError):  # it is sparse
+            return data.numpy().astype(np.float64, copy=False)
     if isinstance(data, Tensor):
         data = as_tensor(data, name).detach().to_dense().to("cpu", torch.float64).numpy()
     elif isinstance(data, list | tuple) and any(isinstance(item, Tensor) for item in data):
@@ -95,6 +103,17 @@ def quick_view(tensor: Tensor) -> Any:
 def write_row(view: Any, row: np.ndarray) -> None:
     """Fill a ``quick_view``."""
     view[:] = row if isinstance(view, np.ndarray) else torch.from_numpy(row)
+
+
+def write_cells(view: Any, columns: list[int], values: list[float]) -> None:
+    """Fill some cells of a ``quick_view``. The columns are distinct and in rising order."""
+    if isinstance(view, Tensor):
+        view[columns] = view.new_tensor(values)
+    elif len(columns) == len(view):
+        view[:] = values
+    else:
+        for column, value in zip(columns, values, strict=True):
+            view[column] = value
 
 
 def check_width(x: Tensor, n_features: int) -> None:

@@ -17,7 +17,6 @@ from torchbudget.core.classes import Coding
 from torchbudget.core.description import describe
 from torchbudget.core.errors import UsageError
 from torchbudget.core.guard import Uninterrupted
-from torchbudget.core.runs import Family as Family
 from torchbudget.core.runs import Runs
 from torchbudget.core.settings import PerRun, SettingError
 from torchbudget.engines.block import Block
@@ -62,6 +61,7 @@ class Learner(Runs):
     _least_piece: ClassVar[int] = 128  # steps: each call of a kernel costs a pass over the state
 
     backend: str
+    longest_piece = 2**62  # steps; a check lowers it, to cut a short stream as a long one is cut
     examples_seen: Tensor  # [runs], int64
     diverged: Tensor  # [runs], bool: such a run keeps its last finite state and learns no more
 
@@ -390,4 +390,4 @@ class Learner(Runs):
     def _piece_steps(self, block: Block) -> int:
         """This follows from sizes and counts, never from a clock, so equal calls round alike."""
         seconds, fewest = self._step_cost(block)
-        return max(int(_PIECE_SECONDS / seconds), fewest)
+        return min(max(int(_PIECE_SECONDS / seconds), fewest), self.longest_piece)

@@ -119,7 +119,7 @@ def _is_sound(saved: Identity) -> bool:
     if names is not None and len(names) != saved.n_features:
         return False
     if saved.coding is None:
-        return True
+        return saved.format < 3 or not n_classes
     classes = saved.coding.classes
     kinds = set(map(type, classes))
     is_plain = kinds == {str} or kinds <= {bool, int, float}

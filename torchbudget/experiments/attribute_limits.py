@@ -38,6 +38,7 @@ def specs(quick: bool) -> dict[str, Spec]:
     return {
         "training": {
             "seeds": 3 if quick else 10,
+            "validation": 0,
             "curve": log_steps(30, n_examples, 8 if quick else 20),
             "data": [
                 hidden | {"n_features": widths, "epsilon": EPSILON},

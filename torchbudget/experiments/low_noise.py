@@ -33,6 +33,7 @@ def specs(quick: bool) -> dict[str, Spec]:
     thresholds = [1, THRESHOLD] if quick else [0.5, 1, 2, THRESHOLD, 8, 16]
     rates = [0.05, 0.25, 0.9] if quick else [0.002, 0.01, 0.05, 0.25, 0.75]
     spec = {
+        "validation": 0,
         "seeds": 8 if quick else 50,
         "curve": log_steps(n_steps // 1000, n_steps, 13),
         "data": {"source": "tsybakov", "alpha": alphas, "n_features": 8, "n_examples": n_steps},

@@ -55,6 +55,7 @@ def specs(quick: bool) -> dict[str, Spec]:
     return {
         f"{source}-{part}": {
             "seeds": seeds,
+            "validation": 0,
             "curve": 1,
             "data": {**stream, "topics": topics},
             "learners": learners,

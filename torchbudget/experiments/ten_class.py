@@ -25,6 +25,7 @@ def specs(quick: bool) -> dict[str, Spec]:
     return {
         "ten-digits": {
             "seeds": 3 if quick else 5,
+            "validation": 0,
             "curve": 1,
             "data": digits,
             "learners": _samplers(budgets, n_examples, kernel=["linear", "rbf"]),

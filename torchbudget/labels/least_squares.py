@@ -200,8 +200,7 @@ class LeastSquaresSampler(RequestingSampler):
                 rows = torch.from_numpy(np.array(list(self._waiting.values()))).to(self.device)
                 self.origin.copy_(origin.choose(rows, self.gamma))
             row = row - inputs.as_array(self.origin, "origin")
-        if self._form == "dual":
-            self._make_room(1, int(np.count_nonzero(row)) if mode == engine.TELL else 0, mode)
+        self._make_room(1, int(np.count_nonzero(row)) if mode == engine.TELL else 0, mode)
         return row
 
     def _migrated(self, state: dict[str, Tensor], version: int) -> dict[str, Tensor]:

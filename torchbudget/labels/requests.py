@@ -1,6 +1,10 @@
 """Ask and tell for samplers: one row at a time, with labels that arrive later or never."""
 
+import math
+import operator
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
@@ -9,7 +13,7 @@ from torch import Tensor
 
 from torchbudget.core import inputs, saving
 from torchbudget.core.classes import Label
-from torchbudget.core.guard import Uninterrupted
+from torchbudget.core.guard import Uninterrupted, is_one_call
 from torchbudget.core.learner import PaidValueError
 from torchbudget.core.settings import PerRun
 from torchbudget.engines import sampler as engine
@@ -34,6 +38,7 @@ class _RowStepper(NamedTuple):
     diverged: Any
     ask: Callable[[], None]
     tell: Callable[[], None]
+    guard: Callable[[], AbstractContextManager[None]]  # none is needed around machine code
 
 
 class RequestingSampler(Sampler):
@@ -53,21 +58,27 @@ class RequestingSampler(Sampler):
     def ask(self, x: Any) -> Request:
         """Predict one unlabelled row, and say whether its label is wanted."""
         self._follow(x)
-        with self._lock, Uninterrupted():
+        with self._lock:
             x = inputs.in_order(x, self.feature_names)
             row = _checked_row(x, self.n_features)
             stepper = self._stepper(row, engine.ASK)
-            ticket = int(stepper.examples_seen[0])
-            stepper.ask()
+            ticket, waiting, queried = int(stepper.examples_seen[0]), self._waiting, stepper.queried
+            with stepper.guard():
+                queried[0] = False
+                try:
+                    stepper.ask()
+                finally:  # this makes no call, so Ctrl-C cannot part it from the step
+                    if queried[0]:
+                        waiting[ticket] = row
             if stepper.diverged[0]:
                 raise ValueError("this run has diverged, and cannot go on. Scale the rows.")
             self.__dict__["feature_names"] = self.feature_names or inputs.column_names(x)
-            margins, wants_label = stepper.margins.tolist(), bool(stepper.queried[0])
-            if wants_label and self._is_better_put_off(margins):
-                self.labels_queried[0] -= 1
-                wants_label = False
-            if wants_label:
-                self._waiting[ticket] = row
+            margins = stepper.margins.tolist()
+            if ticket in waiting and self._is_better_put_off(margins):
+                with Uninterrupted():
+                    self.labels_queried[0] -= 1
+                    del waiting[ticket]
+            wants_label = ticket in waiting
         if ticket % _CHECKS_OF_THE_RATE == _CHECKS_OF_THE_RATE - 1:
             self._warn_if_held_back()
         margin = max(margins)
@@ -76,18 +87,23 @@ class RequestingSampler(Sampler):
 
     def tell(self, ticket: int, y: Any) -> None:
         """Take the label of a request, at any time and in any order."""
-        with self._lock, Uninterrupted():
+        with self._lock:
             row, (place, coding) = self._waiting_row(ticket), self._class_number(y)
             stepper = self._stepper(row, engine.TELL)
             stepper.y[0] = place if len(stepper.margins) > 1 else 2 * place - 1
-            stepper.tell()
+            steps = (
+                stepper.tell,
+                partial(self._waiting.pop, ticket),
+                partial(self.__dict__.update, _coding=coding),
+            )
+            with stepper.guard():
+                list(map(operator.call, steps))  # one call, so that no signal comes between them
             if stepper.diverged[0]:
+                self._waiting = dict(sorted({**self._waiting, ticket: row}.items()))
                 raise ValueError(
                     f"this run has diverged, and cannot take the label of ticket {ticket}, which "
                     "stays pending. Keep the label, and teach it to a new learner on scaled rows."
                 )
-            del self._waiting[ticket]
-            self.__dict__["_coding"] = coding
 
     def forget(self, ticket: int) -> None:
         """Drop a request that will never be answered. It still counts against the cap."""
@@ -101,7 +117,7 @@ class RequestingSampler(Sampler):
         The answers on their way will tell rows apart. Steering could not slow such requests, and
         would then pay for them with a long stretch of none.
         """
-        if not (self._waiting and self.is_steered) or any(margins):
+        if not (len(self._waiting) > 1 and self.is_steered) or any(margins):
             return False
         rate, n_asked = float(self.rate), int(self.labels_queried)
         return rate >= 0 and n_asked > max(int(self.warmup), rate * int(self.examples_seen))
@@ -114,13 +130,16 @@ class RequestingSampler(Sampler):
         return self._waiting[ticket]
 
     def _ready_row(self, row: np.ndarray, mode: int) -> np.ndarray:
-        """Make room for a row, and return it as the engine is to see it."""
+        """Make room for a row in the dual form, and return it as the engine is to see it."""
         return row
 
     def _stepper(self, row: np.ndarray, mode: int) -> _RowStepper:
         """Return the prepared calls, with this row in their block."""
-        self._require_one_run()
-        row = self._ready_row(row, mode)
+        if "stepper" not in self._prepared:
+            self._require_one_run()
+        if self._form == "dual":
+            with Uninterrupted():
+                row = self._ready_row(row, mode)
         if "stepper" not in self._views():
             with self._own_mode():
                 block = self._one_row_block()
@@ -130,9 +149,10 @@ class RequestingSampler(Sampler):
                 bind(self._backend, block, *self._engine_arguments(record, half))
                 for half in (engine.ASK, engine.TELL)
             ]
+            guard = nullcontext if all(map(is_one_call, calls)) else Uninterrupted
             parts = block.x[0], block.y[0], record.margin[0, 0], record.queried[0]
             views = map(inputs.quick_view, (*parts, self.examples_seen, self.diverged))
-            self._prepared["stepper"] = _RowStepper._make([*views, *calls])
+            self._prepared["stepper"] = _RowStepper._make([*views, *calls, guard])
         stepper = self._prepared["stepper"]
         inputs.write_row(stepper.x, row)
         return stepper
@@ -165,6 +185,7 @@ def _checked_row(x: Any, n_features: int) -> np.ndarray:
     row = np.array(inputs.as_array(x.toarray() if hasattr(x, "tocsr") else x, "x"), np.float64)
     if row.shape not in ((n_features,), (1, n_features)):
         raise ValueError(f"ask takes one row of {n_features} features, not {list(row.shape)}.")
-    if not np.isfinite(row).all():
+    row = row.ravel()
+    if not math.isfinite(np.vdot(row, row)) and not np.isfinite(row).all():  # the first is quicker
         raise PaidValueError(f"column {np.isfinite(row).argmin()} is not finite; nothing changed.")
-    return row.ravel()
+    return row

@@ -4,13 +4,17 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
+from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
 from sklearn.preprocessing import normalize
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from torchbudget.core.learner import Learner
 from torchbudget.labels import OneVsRest
+from torchbudget.sklearn import sureness
 from torchbudget.sklearn.wrapper import FLOATS, Classifier
+
+_FEWEST_LABELS, _TELLING_INFORMATION = 20, 15.0
 
 
 class SelectiveSamplingClassifier(Classifier):
@@ -32,6 +36,7 @@ class SelectiveSamplingClassifier(Classifier):
     """
 
     _family = "labels"
+    _first_slope: float | None = None
 
     def __init__(
         self,
@@ -65,11 +70,17 @@ class SelectiveSamplingClassifier(Classifier):
         return self.learner_(rows)[:, 0].numpy(force=True)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Return [rows, classes], calibrated on the margins that each label met before it came."""
+        """Return [rows, classes], calibrated on the labels that were paid for alone."""
         rows = self._rows(X)
         if self.normalize and self._keywords.get("kernel") != "rbf":
             rows = normalize(rows)  # as those margins' rows were
-        return self.learner_.predict_proba(rows)[:, 0].numpy(force=True)
+        if self._first_slope is None:
+            return self.learner_.predict_proba(rows)[:, 0].numpy(force=True)
+        # The sampler's own slope counts as far as its labels have said anything of it.
+        online, information = self.learner_.confidence(), float(self.learner_.calibration[0, 1])
+        share = information**2 / (information**2 + _TELLING_INFORMATION**2)
+        slope = online.slope**share * self._first_slope ** (1 - share)
+        return online._replace(slope=slope)(self.learner_(rows)[..., None])[:, 0].numpy(force=True)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -99,8 +110,28 @@ class SelectiveSamplingClassifier(Classifier):
         order = self._order(learner, len(y), whole_stream and self.shuffle)
         queried = learner.learn(X, codes, order=order, trace=True).queried[0].numpy(force=True)
         self.learner_, self.classes_, self.queried_ = learner, classes, queried[order.argsort()]
+        if is_new:
+            self._first_slope = self._slope_from(X, codes, order[queried][: sureness.MOST_LABELS])
         self._warn_of_status()
         return self
+
+    def _slope_from(self, X: Any, signs: np.ndarray, asked: np.ndarray) -> float | None:
+        """Return a slope for two classes, from the labels asked for, if there are enough."""
+        if len(self.classes_) > 2 or len(asked) < _FEWEST_LABELS:
+            return None
+        some = np.unique(np.linspace(0, X.shape[0] - 1, sureness.MOST_ROWS).astype(int))
+        rows, n = X[np.concatenate([asked, some])], len(asked)
+        margins = self.learner_(rows[n:])[:, 0].numpy(force=True)
+        if self._keywords.get("kernel") == "rbf":
+            kernel, own = rbf_kernel(rows, rows[:n], float(self.learner_.gamma)), np.ones(len(some))
+        else:
+            inner = linear_kernel(rows, rows)
+            to_mean = inner[:, n:].mean(1)
+            inner += to_mean[n:].mean() - to_mean - to_mean[:, None]
+            kernel, own = inner[:, :n], inner.diagonal()[n:]
+        if not (own.mean() > 0 and margins.any() and np.isfinite(kernel).all()):
+            return None
+        return sureness.fitted_slope(kernel / own.mean(), own / own.mean(), signs[asked], margins)
 
 
 def _with_constant(X: Any) -> Any:

@@ -5,7 +5,7 @@ offset costs no precision. Groups that read mostly the same rows, as folds do, s
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -54,14 +54,6 @@ def add_rows(block: Block, rows: Tensor, length: Tensor, target: Tensor, moments
             z = torch.cat([block.x[some], block.y[target[groups, None], some, None]], 2)
             taken = torch.arange(some.shape[1], device=rows.device) + step < length[groups, None]
             _add_batch(moments.part(start, start + n_groups), z, taken)
-
-
-def add_row(mean: Any, scatter: Any, row: Any, count: int) -> None:
-    """Add one row to the moments of ``count`` earlier ones. It takes tensors or NumPy arrays."""
-    deviation = row - mean
-    mean += deviation / (count + 1)
-    deviation *= (count / (count + 1)) ** 0.5
-    scatter += deviation[:, None] * deviation
 
 
 def _add_batch(moments: Moments, z: Tensor, taken: Tensor) -> None:
