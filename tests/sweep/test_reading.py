@@ -89,7 +89,7 @@ def test_means_and_intervals_are_the_same_however_the_points_are_cut(sweep, spec
     def read():
         runs = open_runs("out")
         ranked = curves.Ranked(rank(runs.tables)[0], runs.points)
-        means = curves.mean_points(ranked, [0, 1], ["test_mse"])
+        means = curves.mean_points(ranked, [0, 1], "test_mse")
         side = evidence.Side.at(ranked, *map(means.index.get_level_values, ("setting", "step")))
         return means, evidence.intervals("test_mse", side)
 
@@ -97,6 +97,7 @@ def test_means_and_intervals_are_the_same_however_the_points_are_cut(sweep, spec
     sweep(spec | {"seeds": 4})  # each setting now lies in two parts
     _, whole = read()
     monkeypatch.setattr(curves, "_POINTS_A_PIECE", 1)
+    monkeypatch.setattr(curves, "_MOST_POINTS_KEPT", 1)
     monkeypatch.setattr(evidence, "_SCORES_AT_A_TIME", 9)
     means, cut = read()
     points = read_sweep("out", where={"learner": "aer"}).curves.groupby(["k", "step"])

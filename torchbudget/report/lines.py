@@ -44,7 +44,7 @@ class Source:
         return self.ranking.standings["spent"].to_numpy()[settings]
 
     def read(self, curves: list[int], ends: list[int]) -> None:
-        points = mean_points(self.ranked, np.array(curves, int), self._scores).reset_index()
+        points = mean_points(self.ranked, np.array(curves, int), self._scores[0]).reset_index()
         thinned = [own.iloc[spread(len(own), _MAX_POINTS)] for _, own in points.groupby("setting")]
         last = np.unique(np.array(ends, int))
         thinned.append(pd.DataFrame({"setting": last, "step": END, "spent": self.spent(last)}))

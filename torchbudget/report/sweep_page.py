@@ -71,7 +71,7 @@ def write_report(
         ):
             stale.unlink()
     controls, about = dict[int, Ranked](), dict[int, str]()
-    for number, ((ranking, _), _) in enumerate(found):
+    for number, ranking in enumerate(ranked.ranking for ranked, _ in found):
         if ranking.family == "labels":
             random, about[number] = random_labels(directory, ranking, control)
             controls |= {number: random} if random else {}

@@ -135,7 +135,7 @@ def caveats(ranking: Ranking) -> list[str]:
 
 
 def table_of(found: Iterable[Comparison]) -> pd.DataFrame:
-    parts = [_rows(ranking, pairs) for (ranking, _), pairs in found if len(pairs)]
+    parts = [_rows(ranked.ranking, pairs) for ranked, pairs in found if len(pairs)]
     if not parts:
         return pd.DataFrame(columns=COLUMNS)
     table = pd.concat(parts, ignore_index=True)

@@ -15,13 +15,58 @@ from torchbudget.sweep.results.reading import Points
 WIDEST_GAP = 4.0
 END = -1.0  # as a step, each run's last point
 _POINTS_A_PIECE = 2**16
+_MOST_POINTS_KEPT = 2**18  # for each score: 60 MB
+_PLACES_KEPT = 3
 
+_Piece: TypeAlias = tuple[np.ndarray, np.ndarray]
 Stops: TypeAlias = list[tuple[float, float]]  # steps of a curve, each with its weight
 
 
-class Ranked(NamedTuple):
-    ranking: Ranking
-    points: Points
+class Ranked:
+    """A ranking, with the points of its runs' curves."""
+
+    def __init__(self, ranking: Ranking, points: Points) -> None:
+        self.ranking, self._points = ranking, points
+        # A part holds some seeds of every setting, so any question reads the whole directory.
+        self._likely = np.flatnonzero(ranking.standings["place"] <= _PLACES_KEPT)
+        self._kept: dict[str, list[_Piece] | None] = {}
+
+    def points(self, settings: np.ndarray, score: str) -> Iterator[_Piece]:
+        """Yield points of these settings' runs, as positions in ``ranking.rows`` and their values.
+
+        A run's points come together, in order. The values are the step, the examples seen, the
+        score, what was spent, three facts of the test rows, and the score on each block of those.
+        """
+        if score not in self._kept and len(settings):
+            self._kept[score] = self._read_if_few(score)
+        if (kept := self._kept.get(score)) is None or not np.isin(settings, self._likely).all():
+            yield from self._read(settings, score)
+            return
+        for runs, values in kept:
+            if (wanted := np.isin(self.ranking.setting[runs], settings)).any():
+                yield runs[wanted], values[:, wanted]
+
+    def _read_if_few(self, score: str) -> list[_Piece] | None:
+        pieces, n_points = [], 0
+        for piece in self._read(self._likely, score):
+            if (n_points := n_points + len(piece[0])) > _MOST_POINTS_KEPT:
+                return None
+            pieces.append(piece)
+        return pieces
+
+    def _read(self, settings: np.ndarray, score: str) -> Iterator[_Piece]:
+        """Small parts are joined, since each piece has a fixed cost."""
+        ranking, held, n_points = self.ranking, [], 0
+        runs = np.flatnonzero(np.isin(ranking.setting, settings))
+        names = ["step", "examples_seen", score, ranking.paid]
+        names += ["test_rows", "test_overlap", "test_rows_numbered"]
+        for at, values in self._points(ranking.rows[runs], names, score) if len(runs) else ():
+            held.append((runs[at], values))
+            if (n_points := n_points + len(at)) >= _POINTS_A_PIECE:
+                yield _joined(held)
+                held, n_points = [], 0
+        if n_points:
+            yield _joined(held)
 
 
 class Curve(NamedTuple):
@@ -32,43 +77,22 @@ class Curve(NamedTuple):
     scores: np.ndarray
 
 
-def points_of(
-    ranked: Ranked, settings: np.ndarray, names: list[str], blocked: str | None = None
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield points of these settings' runs, as positions in ``ranking.rows`` and their values.
-
-    A run's points come together, in order. The values of ``names`` are followed by those of
-    ``blocked`` on each block of the test rows. Small parts are joined, since each piece has a fixed
-    cost.
-    """
-    runs = np.flatnonzero(np.isin(ranked.ranking.setting, settings))
-    held, n_points = [], 0
-    for at, values in ranked.points(ranked.ranking.rows[runs], names, blocked) if len(runs) else ():
-        held.append((runs[at], values))
-        if (n_points := n_points + len(at)) >= _POINTS_A_PIECE:
-            yield _joined(held)
-            held, n_points = [], 0
-    if n_points:
-        yield _joined(held)
-
-
-def _joined(pieces: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+def _joined(pieces: list[_Piece]) -> _Piece:
     runs, values = zip(*pieces, strict=True)
     return np.concatenate(runs), np.concatenate(values, 1)
 
 
-def mean_points(ranked: Ranked, settings: np.ndarray, scores: list[str]) -> pd.DataFrame:
-    """Return, by setting and step, the means of ``examples_seen``, ``spent`` and each score."""
-    ranking, columns = ranked.ranking, ["examples_seen", "spent", *scores]
-    names = ["step", "examples_seen", ranking.paid, *scores]
+def mean_points(ranked: Ranked, settings: np.ndarray, score: str) -> pd.DataFrame:
+    """Return, by setting and step, the means of ``examples_seen``, the score and ``spent``."""
+    ranking, columns = ranked.ranking, ["examples_seen", score, "spent"]
 
     def sums(runs: np.ndarray, values: np.ndarray) -> pd.DataFrame:
-        known = np.isfinite(values[1:])
-        table = pd.DataFrame(np.concatenate([known, np.where(known, values[1:], 0)]).T)
+        known = np.isfinite(values[1:4])
+        table = pd.DataFrame(np.concatenate([known, np.where(known, values[1:4], 0)]).T)
         return table.groupby([ranking.setting[runs], values[0]]).sum()
 
-    found = sums(np.empty(0, int), np.empty((len(names), 0)))
-    for piece in points_of(ranked, settings, names):
+    found = sums(np.empty(0, int), np.empty((4, 0)))
+    for piece in ranked.points(settings, score):
         found = pd.concat([found, sums(*piece)]).groupby(level=[0, 1]).sum()
     index = found.index.set_names(["setting", "step"])
     count, total = (pd.DataFrame(a, index, columns) for a in np.split(found.to_numpy(), 2, 1))
@@ -76,7 +100,7 @@ def mean_points(ranked: Ranked, settings: np.ndarray, scores: list[str]) -> pd.D
 
 
 def mean_curves(ranked: Ranked, settings: np.ndarray, score: str) -> dict[int, Curve]:
-    points = mean_points(ranked, settings, [score])
+    points = mean_points(ranked, settings, score)
     table = points.loc[(points["spent"] > 0) & points[score].notna(), ["spent", score]]
     table = table.reset_index()
     found, starts = np.unique(table.pop("setting"), return_index=True)

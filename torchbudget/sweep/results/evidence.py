@@ -9,14 +9,14 @@ import pandas as pd
 from scipy.sparse import coo_array
 
 from torchbudget.sweep.measures import N_BLOCKS
-from torchbudget.sweep.results.curves import END, Ranked, Stops, points_of
+from torchbudget.sweep.results.curves import END, Ranked, Stops
 from torchbudget.sweep.results.noise import Noise, Rows, noise_of
 
 _SCORES_AT_A_TIME = 2**16  # samples × seeds
 _MOST_TEST_ROWS = 10**6
 _SHARES_TRIED = 50
 _STOPS = {"sample": int, "setting": int, "step": float, "weight": float}
-# Along the last axis of what is read. The blocks follow.
+# As ``Ranked.points`` has them, from the score on.
 _SCORE, _SPENT, _ROWS, _OVERLAP, _NUMBERED, _BLOCKS = range(6)
 
 
@@ -74,14 +74,13 @@ def _read(side: Side, column: str, samples: range, seeds: np.ndarray) -> np.ndar
         return found.assign(cell=(found["sample"] - samples.start) * len(seeds) + found["seed"])
 
     values, weight = np.zeros((n_cells, _BLOCKS + N_BLOCKS)), np.zeros(n_cells)
-    names = ["step", column, ranking.paid, "test_rows", "test_overlap", "test_rows_numbered"]
-    for runs, points in points_of(side.ranked, stops["setting"].unique(), names, column):
+    for runs, points in side.ranked.points(stops["setting"].unique(), column):
         last = np.flatnonzero(np.diff(runs, append=-1))
         at = np.concatenate([np.arange(len(runs)), last])
         found = matched(runs[at], np.concatenate([points[0], np.full(len(last), END)]))
         cells, cell = np.unique(found["cell"], return_inverse=True)
         sums = coo_array((found["weight"], (cell, np.arange(len(found)))), (len(cells), len(found)))
-        values[cells] += sums @ points[1:, at[found["at"]]].T
+        values[cells] += sums @ points[2:, at[found["at"]]].T
         weight[cells] += sums.sum(1)
     values[~np.isclose(weight, 1)] = np.nan
 

@@ -21,7 +21,7 @@ _ALWAYS_READ = ("learner", "seed", "fold", "status")
 _Pieces: TypeAlias = Iterator[tuple[np.ndarray, np.ndarray]]
 # Takes sorted rows of the results, names of measures, and a measure whose blocks are to follow
 # them. Yields, piece by piece, each point's position among those rows, and values [names, points].
-Points: TypeAlias = Callable[[np.ndarray, list[str], str | None], _Pieces]
+Points: TypeAlias = Callable[[np.ndarray, list[str], str], _Pieces]
 
 
 class Runs(NamedTuple):
@@ -79,7 +79,7 @@ def _points_on_disk(tables: Tables, runs: np.ndarray) -> Points:
     """``runs`` holds the number in the grid of each row of the results."""
     parts = tables.on_disk()
 
-    def points(rows: np.ndarray, names: list[str], blocked: str | None) -> _Pieces:
+    def points(rows: np.ndarray, names: list[str], blocked: str) -> _Pieces:
         order = np.argsort(runs[rows], kind="stable")
         found = parts.points(runs[rows][order], names, blocked)
         return ((order[at], values) for at, _, values in found)
@@ -122,7 +122,7 @@ def _matches(column: pd.Series, wanted: Any) -> np.ndarray:
 
 
 def _points_in_memory(
-    tables: SweepTables, rows: np.ndarray, names: list[str], blocked: str | None
+    tables: SweepTables, rows: np.ndarray, names: list[str], blocked: str
 ) -> _Pieces:
     if tables.curves.empty:
         return
@@ -133,5 +133,5 @@ def _points_in_memory(
     for key in keys:  # far cheaper than joining millions of rows
         near &= (tables.curves[key].isin(runs[key].unique()) | tables.curves[key].isna()).to_numpy()
     found = tables.curves[near].merge(runs, on=keys).sort_values([" at", "step"])
-    blocks = np.full((N_BLOCKS * bool(blocked), len(found)), np.nan)
+    blocks = np.full((N_BLOCKS, len(found)), np.nan)
     yield found[" at"].to_numpy(), np.vstack([*(numbers(found, name) for name in names), blocks])
