@@ -167,5 +167,8 @@ def _draw(panel: Axes, plot: _Plot, score: str) -> None:
         every = math.ceil(len(means) / _MAX_MARKERS) or 1
         drawing.band(panel, means[plot.x], summary, label, shade=shade, markevery=every, **style)
     panel.set(xlabel=plot.x_title, ylabel=shorten(title(score), 36))
+    if plot.is_linear:
+        panel.update_datalim([(0, 0)], updatey=False)
+        panel.autoscale_view()
     low, high = panel.dataLim.intervaly  # of the bands too, which a log axis would cut off at 0
     drawing.log_scale(panel, "x" * (not plot.is_linear) + "y" * bool(0 < 20 * low < high))

@@ -212,7 +212,8 @@ def _field(ranking: Ranking, duels: pd.DataFrame) -> Iterator[str]:
                 word = "within noise" if row.p >= LEVEL else "better" if row.lead > 0 else "worse"
                 groups[word].append(ranking.name(setting))
                 controls.add(str(ranking.keys[rule].iat[row.second]))
-    if sum(map(len, groups.values())) > 1:
+    n_named, n_sure = sum(map(len, groups.values())), len(groups["better"] + groups["worse"])
+    if n_named > 2 or (n_named == 2 and n_sure):
         said = [
             f"{listed(own[:_MOST_NAMED], len(own))} {'are' if own[1:] else 'is'} {word}"
             for word, own in groups.items()
@@ -249,7 +250,7 @@ def _outcome(duel: _Duel) -> str:
         lower = amount(min(row["spent"], row["other_spent"]))
         both += f", both at {lower} {_unit(ranking)} on their curves"
     elif ranking.family == "prediction":
-        both += f", for {listed(spent)} {_unit(ranking)}"
+        both += f", spending {listed(spent)} {_unit(ranking)}"
     if not row["lead"]:
         return f"{listed(names)} tie ({both})."
     if np.isnan(row["p"]):

@@ -39,7 +39,9 @@ def spending_title(paid: str, family: str) -> str:
 
 def unit(paid: str, family: str) -> str:
     """Return what follows an amount that was spent."""
-    return _UNITS[paid] + " a row" * (family == "prediction")
+    if family == "prediction":
+        return "a row" if paid == "cost" else "reads a row"
+    return _UNITS[paid]
 
 
 def text(value: Any) -> str:
