@@ -16,6 +16,7 @@ from torchbudget.sweep.drivers.base import Job, Rows
 
 _CELLS_A_COLUMN = 40
 _MOST_OF_THE_ROWS = 0.25
+_ENOUGH_CELLS = 8  # among which a column's variance is shared, for its spread to be believed
 
 
 class Pilot:
@@ -51,7 +52,7 @@ class Pilot:
             self._x.split(n_steps), self._order, plans.tolist(), strict=True
         ):
             torch.index_select(whole["x"], 0, whole["order"][stream].clamp_min(0), out=x)
-            scales.append(scale := _scale(x[:n_rows], k))
+            scales.append(scale := _scale(x[:n_rows], k, is_sample=n_lost > 0))
             x.sub_(scale[0]).mul_(scale[1])
             order[:n_lost], order[end:] = -1, -1
         self._origin, self._factor = (torch.stack(parts) for parts in zip(*scales, strict=True))
@@ -139,7 +140,7 @@ class Rescaled(nn.Module):
         return self.learner.predict_proba(self.scaled(x))
 
 
-def _scale(x: Tensor, k: int) -> tuple[Tensor, Tensor]:
+def _scale(x: Tensor, k: int, is_sample: bool) -> tuple[Tensor, Tensor]:
     """Return each column's mean and the inverse of its spread, from k cells a row, in turn.
 
     A column in which those cells are all alike has no known scale, and is left out.
@@ -151,9 +152,13 @@ def _scale(x: Tensor, k: int) -> tuple[Tensor, Tensor]:
     is_read = (columns - k * rows[:, None]) % n_features < k
     count = is_read.sum(0).clamp_min(1)
     mean = x.where(is_read, 0).sum(0) / count
-    variance = (x - mean).where(is_read, 0).square().sum(0) / count
+    squares = (x - mean).where(is_read, 0).square()
     varies = x.where(is_read, -torch.inf).amax(0) > x.where(is_read, torch.inf).amin(0)
-    factor = variance.rsqrt().where(varies, 0)
+    factor = (squares.sum(0) / count).rsqrt()
+    if is_sample:  # where a few cells make the spread, the rows to come hold far larger ones
+        n_telling = 1 / (squares / squares.sum(0)).square().sum(0)
+        factor *= (n_telling / _ENOUGH_CELLS).clamp(max=1)
+    factor = factor.where(varies, 0)
     if not varies[-1] and mean[-1] == 1:  # the column that `constant = true` appends
         mean[-1], factor[-1] = 0, 1
     return mean, factor
