@@ -26,6 +26,7 @@ def test_a_grown_spec_computes_only_its_new_runs(sweep, spec, work_done):
     sweep(spec)
     grown = {
         "seeds": [4, 2, 1, 0],
+        "validation": 0,
         "curve": 4,
         "data": spec["data"] | {"classes": [[1, 7], [3, 5]], "center": False},
         "learners": [
