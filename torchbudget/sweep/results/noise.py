@@ -37,7 +37,7 @@ class Noise(NamedTuple):
 class Rows(NamedTuple):
     """The test rows behind some samples. Each is [samples]."""
 
-    count: np.ndarray  # of one seed, or NaN
+    number: np.ndarray  # of one seed, or NaN
     overlap: np.ndarray  # the share of one seed's that another seed has too
     keep_blocks: np.ndarray  # whether a row is in the same block for every seed that has it
     # At most the variance that they give a score, or NaN. It stands in for the blocks where the
@@ -73,7 +73,7 @@ def noise_of(scores: np.ndarray, blocks: np.ndarray, rows: Rows) -> Noise:
         variance = own + shared
         by_blocks = np.where(lacks & (rows.overlap < 1), 0, np.nan_to_num(shared / variance))
     # Banerjee's rule, which weighs the squares of the two t's. Welch's errs often with few seeds.
-    t = stdtrit([n_seeds - 1, np.fmin(rows.count, N_BLOCKS) - 1], 1 - LEVEL / 2)
+    t = stdtrit([n_seeds - 1, np.fmin(rows.number, N_BLOCKS) - 1], 1 - LEVEL / 2)
     mixed = stdtridf(1 - LEVEL / 2, np.sqrt((1 - by_blocks) * t[0] ** 2 + by_blocks * t[1] ** 2))
     freedom = np.where(by_blocks > 0, mixed, n_seeds - 1)
     deviation = np.where(np.isfinite(variance) & (freedom > 0), np.sqrt(variance), np.nan)

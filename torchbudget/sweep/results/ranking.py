@@ -100,7 +100,8 @@ class Ranking:
     def _names(self) -> dict[bool, list[str]]:
         firsts = np.flatnonzero(~self.standings["contestant"].duplicated())
         axes, rows = self.axes(firsts), self.keys.iloc[firsts].to_dict("records")
-        is_alone, names = self.keys["learner"].nunique() == 1, {False: [], True: []}
+        is_alone = self.keys["learner"].nunique() == 1
+        names: dict[bool, list[str]] = {False: [], True: []}
         for first, row in zip(firsts, rows, strict=True):
             keys = [key for key, mask in self.is_contestant.items() if mask[first]]
             others = describe(row, [key for key in keys if key in axes and key not in RULES])

@@ -110,7 +110,7 @@ def _lines(ranked: Ranked, pairs: pd.DataFrame, control: Ranked | None) -> Itera
     for row in budgets.to_dict("records"):
         winner, anchor = row["first"], row["anchor"]
         duel = _Duel(ranked, ranked, row) if row["second"] >= 0 else None
-        plain, controls = against.get(winner, (None, None))
+        plain, controls = against.get(winner, (None, np.empty(0, int)))
         budget = ranking.budget_text(anchor)
         if budget and (duel or plain) and not ranking.standings["stated"].iat[anchor]:
             budget = f"{ranking.name(anchor)}'s {budget}"
