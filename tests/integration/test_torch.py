@@ -13,7 +13,9 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 import torchbudget as tb
+from tests.contract.own_learners import UniformSGD
 from torchbudget.attributes.base import AttributeBuyer
+from torchbudget.checking import subject_of
 from torchbudget.registry import learner_classes
 
 D = 6
@@ -237,3 +239,26 @@ def test_every_operator_passes_opcheck(stream):
     assert {operator.name() for operator in calls.arguments} == registered
     for operator, arguments in calls.arguments.items():
         assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
+
+
+def test_a_bent_learner_is_one_graph_with_gradients(stream):
+    x, learner = stream[0].mul(9).exp(), tb.AdaptiveMoments(D, bend=True, dtype=torch.float64)
+    learner.learn(x, stream[1])
+    assert learner.coefficients() is None
+    torch.compiler.reset()
+    compiled = torch.compile(learner, fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(compiled(x), learner(x))
+    program = torch.export.export(learner, (x[:5],), dynamic_shapes=({0: torch.export.Dim.AUTO},))
+    torch.testing.assert_close(program.module()(x), learner(x))
+    assert torch.autograd.gradcheck(learner, x[:2].clone().requires_grad_(), fast_mode=True)
+
+
+@pytest.mark.parametrize(
+    "cls", [UniformSGD, tb.Acquirer, pytest.param(tb.PoolSampler, marks=pytest.mark.long)]
+)
+def test_what_breaks_the_graph_still_runs_in_a_compiled_model(cls):
+    subject = subject_of(cls, {})
+    thing, x = subject.trained(), subject.stream(5)[0]
+    torch.compiler.reset()
+    torch.testing.assert_close(torch.compile(thing, backend="eager")(x), thing(x))
+    assert thing(x.requires_grad_()).requires_grad == (cls is UniformSGD)

@@ -59,6 +59,27 @@ def test_a_regression_from_moments_is_as_sure_as_it_is_right(make, share, apart)
     assert abs(sure.mean() - (guess == truth).double().mean()) < 0.03
 
 
+@pytest.mark.parametrize("make", [tb.AER, tb.Baseline, tb.Ridge, UniformSGD])
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize("low", [-1, 0])
+def test_telling_a_pair_row_by_row_leaves_the_state_that_learn_does(make, first, low):
+    (x, y), learnt, told = blobs(30), make(6), make(6)
+    y[:2] = bool(first)
+    y = torch.where(y, 1, low)
+    learnt.learn(x, y)
+    told.learn_by_fetching(lambda row, columns: x[row, columns], y)
+    torch.testing.assert_close(told.state_dict(), learnt.state_dict())
+
+
+@pytest.mark.parametrize("make", [tb.SS, tb.AdaptiveMoments])
+def test_a_row_with_a_gap_is_given_no_class(make):
+    (x, y), learner = blobs(30), make(6)
+    learner.learn(x, y)
+    x[4, 2] = torch.nan
+    with pytest.raises(ValueError, match="row 4 has no class"):
+        learner.predict(x)
+
+
 def test_a_quantity_that_starts_like_a_pair_is_learnt_as_it_is():
     x, y = blobs(300)
     y = torch.cat([y[:100].double(), x[100:, 0]])

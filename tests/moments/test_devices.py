@@ -25,7 +25,7 @@ def use_in_every_way(cls, settings, x, order):
     one = learner.select(1)
     for row in range(20):
         one.tell(x[row, one.ask()], y[row])
-    return learner(x), tb.BestSubset(one, x, 3)(x), tb.EarlyExit(one, x, 3)(x)
+    return learner(x), *(cls(one, x, 3, device="cpu")(x) for cls in (tb.BestSubset, tb.EarlyExit))
 
 
 @pytest.mark.parametrize(("cls", "d", "settings"), CASES)

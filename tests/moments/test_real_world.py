@@ -129,5 +129,5 @@ def test_several_classes_from_whole_rows_are_linear_discriminant_analysis():
     learner.learn(X, y)
     expected = LinearDiscriminantAnalysis().fit(X, y).predict_proba(X)
     assert (learner.predict_proba(X)[:, 0] - torch.from_numpy(expected)).abs().mean() < 0.02
-    with pytest.raises(ValueError, match="OneVsRest"):
+    with pytest.raises(ValueError, match="a quantity"):
         make()[0].predict_proba(X)

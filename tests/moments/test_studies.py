@@ -24,7 +24,7 @@ def test_regression():
 def test_tables(data_file):
     root = data_file("tabular/breast-cancer-wisconsin.data").parent
     error = run("adaptive_moments.py", "tables", "--quick", "--root", root)["squared error"]
-    assert len(error) == 3
+    assert len(error) == 4
     assert error.max() < 0.3
 
 

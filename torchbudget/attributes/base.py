@@ -90,7 +90,7 @@ class AttributeBuyer(ClassifyingLearner):
             with Uninterrupted():
                 if coding is not self._coding or (coding and coding.is_open):
                     self._take_coding(coding)
-                    stepper = self._stepper()
+                    self._wanted(stepper := self._stepper())
                 seen = int(stepper.examples_seen[0])
                 self._step(stepper, columns, values, target)
                 if stepper.class_reads is not None:

@@ -97,7 +97,7 @@ class ClassifyingLearner(Learner):
 
     def _decide(self, x: Any) -> Tensor:
         with self._reading():
-            return self(x).argmax(-1) if self._n_classes else self._pair_margins(x) > 0
+            return self._likeliest(self(x) if self._n_classes else self._pair_margins(x)[..., None])
 
     def _pair_margins(self, x: Any) -> Tensor:
         outputs = self(x)
@@ -134,6 +134,8 @@ class ClassifyingLearner(Learner):
         return target, self._coding and self._coding.seeing((y,))
 
     def _take_coding(self, coding: Coding | None) -> None:
+        if coding != self._coding:
+            self._prepared.clear()
         super()._take_coding(coding)
         if not self._keeps_moments:
             is_noted = coding is not None and not self._is_signed and not self._n_classes

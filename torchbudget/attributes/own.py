@@ -196,6 +196,11 @@ class AttributeLearner(AttributeBuyer):
         return wanted, functools.partial(self._advance_row, block)
 
     def _linear(self) -> tuple[Tensor, Tensor]:
+        if torch.compiler.is_compiling():  # which cannot follow the batching of the user's code
+            return torch.compiler.disable(self._own_linear)()
+        return self._own_linear()
+
+    def _own_linear(self) -> tuple[Tensor, Tensor]:
         heads = [self._n_classes] * bool(self._n_classes)
         weight = self.seed.new_empty(self.n_runs, *heads, self.n_features, dtype=torch.float64)
         bias = torch.empty_like(weight[..., 0])

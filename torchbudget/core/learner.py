@@ -295,6 +295,16 @@ class Learner(Runs):
             raise self._coding.refusal([classes.plain(label)])
         return coding.classes.index(label), coding
 
+    def _likeliest(self, margins: Tensor) -> Tensor:
+        """Return the places of the classes, for margins [..., runs, heads]."""
+        is_blank = margins.isnan().flatten(-2).all(-1)
+        if not torch.compiler.is_compiling() and is_blank.any():
+            row = int(is_blank.flatten().byte().argmax())
+            raise UsageError(
+                f"row {row} has no class, since a cell of it is missing or not finite."
+            )
+        return margins.argmax(-1) if margins.shape[-1] > 1 else margins[..., 0] > 0
+
     def _follow(self, x: Any) -> None:
         """Move to the card of the first rows, unless a device was chosen."""
         if not self._is_placed:

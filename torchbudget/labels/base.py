@@ -162,7 +162,7 @@ class Sampler(Learner):
         return bool(self._rule.obstacle) and self._form != "dual"
 
     def _decide(self, x: Any) -> Tensor:
-        return self(x).argmax(-1) if self._n_heads > 1 else self(x) > 0
+        return self._likeliest(self(x) if self._n_heads > 1 else self(x)[..., None])
 
     def _has_learnt(self) -> bool:
         return super()._has_learnt() or bool(self.class_counts.any())

@@ -85,9 +85,11 @@ class OneVsRest(nn.Module):
 
     def _is_inner(self, name: str) -> bool:
         sampler: Any = self.__dict__.get("_modules", {}).get("sampler")
-        if sampler is None or name in _SHARED:
-            return sampler is not None
-        parameter = None if name.startswith("_") else describe(type(sampler)).parameters.get(name)
+        if sampler is None or name == "sampler" or name.startswith("_"):
+            return False
+        if name in _SHARED:
+            return True
+        parameter = describe(type(sampler)).parameters.get(name)
         return parameter is not None and parameter.per_run
 
     def to(self, *given: Any, **named: Any) -> Self:

@@ -11,7 +11,6 @@ from safetensors import SafetensorError, safe_open
 import torchbudget
 from torchbudget.core import files, saving
 from torchbudget.core.devices import Device, device_for
-from torchbudget.core.errors import UsageError
 from torchbudget.core.runs import Runs
 from torchbudget.core.saving import Saved, StateError
 from torchbudget.labels import OneVsRest
@@ -69,7 +68,7 @@ def load(
         dtype, backend = _DTYPES.get(header.get("dtype", "")), header.get("backend", "auto")
         saved = Saved(identity, inner, x, given, dtype, backend, device, is_wrapped)
         thing: Any = _class_of(saved, header.get("is_own")).rebuilt(saved)
-    except (KeyError, IndexError, TypeError, UsageError, MemoryError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError, MemoryError) as error:
         cause = f"it lacks {error}." if isinstance(error, KeyError) else str(error)
         raise StateError(f"cannot load {path}: {cause}") from error
     return OneVsRest.around(thing) if is_wrapped else thing
