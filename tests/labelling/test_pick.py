@@ -84,7 +84,9 @@ def test_labels_in_the_table_count_and_the_table_runs_out(pick, truth, gap):
     read("table.csv").assign(label=labels).to_csv("table.csv", index=False)
     assert "195 of 200" in pick("a.csv")[1]
     assert fill("a.csv", truth)["row"].tolist() == [195, 196, 197, 198, 199]
-    assert "No row is left" in pick("b.csv", "a.csv")[1]
+    said = pick("b.csv", "a.csv")[1]
+    assert "No row is left" in said
+    assert "own label left out" in said
 
 
 def test_a_quantity_is_regressed(pick, truth):

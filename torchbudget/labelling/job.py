@@ -103,7 +103,7 @@ def _target_column(table: Table, target: str) -> int | None:
     is_slip = is_position(target) or get_close_matches(target, table.names, 1, cutoff=0.8)
     column = table.find(target, "--target") if is_slip else position(table.names, target)
     name = target if column is None else table.names[column]
-    if plain(name) in ("", ROW, KEY, *outputs.OWN_COLUMNS) or (table.holds and column == 0):
+    if plain(name) in ("", ROW, KEY) or (table.holds and column == 0):
         raise DataError(f"the target cannot be called {quoted(name)}. Give it another name.")
     return column
 

@@ -13,11 +13,12 @@ from torchbudget.model import predictions
 
 # It repeats each paid label, so a label that someone types into the predictions stands out.
 SOURCE = "label_source"
-OWN_COLUMNS = predictions.PREDICTION, predictions.PROBABILITY, SOURCE
 
 
 def earlier_predictions(path: Path, target: str) -> Table | None:
     """Return the predictions that would be replaced, unless they hold labels of their own."""
+    if target in (predictions.PREDICTION, predictions.PROBABILITY, SOURCE):
+        raise DataError(f'--predictions has a column "{target}" of its own. Rename the target.')
     if (old := predictions.earlier_predictions(path)) is None:
         return None
     labels, sources = (
@@ -41,7 +42,7 @@ def write_predictions(path: Path, learning: Learning) -> None:
         outputs[places >= 0] = known[places[places >= 0]]
     is_empty = np.isnan(outputs[:, 0])
     predicted = np.where(is_empty, np.nan, outputs.argmax(1)) if classes else outputs[:, 0]
-    chances = outputs / outputs.sum(1, keepdims=True) if classes else None
+    chances = outputs if outputs.shape[1] > 1 else None
     frame = predictions.predictions_frame(rows.table, classes or (), predicted, chances)
 
     labels, sources = [""] * len(rows), [""] * len(rows)

@@ -62,6 +62,9 @@ class Statement:
             return [f"Root mean squared error, with each label left out in turn: {error:.3g}."]
         if not self._has_model:
             return ["Accuracy: no estimate, since the labels hold only one class."]
+        if self._learning.n_labels == len(self._learning.members):
+            share = self._hits / n_sampled
+            return [f"Accuracy, with each row's own label left out in turn: {share:.1%}."]
         estimate, low, high = self._bounds
         if math.isnan(estimate):
             lines = ["Accuracy: no estimate, since there is no audit row to go by."]
@@ -120,7 +123,7 @@ class Statement:
         seen = np.isin(np.arange(len(names)), learning.model.labels.values.numpy())
         if not seen.all():
             return f"Go on: no row has the label {listed(names[~seen])} yet, of those in --names."
-        if progress.is_missed.any():
+        if progress.is_missed.any() and learning.n_labels >= 2 * quality.LEAST_WINDOW:
             missed = listed(names[progress.is_missed[0].numpy()])
             return f"Go on: many rows of {missed} are probably still missed."
         stability = float(progress.stability)
