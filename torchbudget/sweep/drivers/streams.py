@@ -33,7 +33,7 @@ class StreamDriver(Driver):
     @classmethod
     def takes(cls, learner: type) -> bool:
         is_learner = issubclass(learner, Learner) and learner is not Learner
-        return is_learner and describe(learner).family == cls.family  # type: ignore[arg-type]
+        return is_learner and describe(learner).family == cls.family
 
     @classmethod
     def load(cls, source: Source, seed: int) -> Dataset | Generator:
