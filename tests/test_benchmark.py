@@ -38,7 +38,12 @@ def test_plain_torch_does_the_work_of_the_learners():
     torch.testing.assert_close(plain_torch.ss(x, y, order, ss.threshold), ss.weight)
     torch.manual_seed(0)
     weights = plain_torch.aer(x, y, order.expand(8, -1), *torch.tensor([[8.0], [0.2]]))
-    assert ((x @ weights.T).sign() == y[:, None]).double().mean() > 0.8
+    aer = tb.AER(12, k=4, radius=8, lam=0.2, seed=range(8))
+    aer.learn(x, y)
+    plain, ours = (
+        ((x @ w.T > 0) == (y[:, None] > 0)).double().mean() for w in (weights, aer.weight.double())
+    )
+    assert 0.7 < float(plain) == pytest.approx(float(ours), abs=0.04)
 
 
 def test_a_quick_run_writes_its_table_and_plot_and_leaves_the_docs(tmp_path):

@@ -20,7 +20,8 @@ def test_a_rule_compiles_where_llvm_knows_no_features_of_the_processor():
 
 @pytest.mark.parametrize("triple", ["arm64-apple-darwin", "x86_64-pc-windows-msvc"])
 def test_the_packs_use_no_instruction_of_one_processor(triple):
-    compiled = numba.njit((numba.float64[::1], numba.int64))(every_kind_of_instruction)
+    # With no reference counts, which numba itself lowers for the host.
+    compiled = numba.njit((numba.float64[::1], numba.int64), _nrt=False)(every_kind_of_instruction)
     emitted = compiled.inspect_llvm(compiled.signatures[0])
     assert "llvm.x86" not in emitted
     binding.initialize_all_targets()

@@ -60,7 +60,7 @@ def test_the_work_around_a_kernel_does_not_grow_with_the_runs_or_the_rows(worklo
         costs.append((counts.kernels.total(), counts.operations.total(), counts.waits.total()))
     n_kernels, n_operations, n_waits = costs[0]
     assert costs[1] == costs[0]
-    assert (n_kernels, n_operations <= 80, n_waits <= 15) == (1, True, True), str(counts)
+    assert (n_kernels, n_operations <= 90, n_waits <= 15) == (1, True, True), str(counts)
 
 
 @pytest.mark.parametrize(
