@@ -57,6 +57,7 @@ class AttributeLearner(AttributeBuyer):
 
     _domains = {"k": _READS}
     _least_piece = 4
+    _takes_signals = True
 
     k: Tensor
 

@@ -58,6 +58,7 @@ class Learner(Runs):
     takes_classes: ClassVar[bool] = False  # OneVsRest can wrap it
 
     _default_dtype: ClassVar[torch.dtype] = torch.float32
+    _takes_signals: ClassVar[bool] = False  # within a piece, which it then drops whole
     _least_piece: ClassVar[int] = 128  # steps: each call of a kernel costs a pass over the state
 
     backend: str
@@ -356,11 +357,16 @@ class Learner(Runs):
                 x, y, order, stream, self.n_features, self.n_runs, self.device
             )
             self._check_block(block)
+            earlier = self._coding
             with Uninterrupted():
                 self._take_names(names)
                 self._take_coding(coding)
             fault = self.seed.new_full((self.n_runs, 2), -1)
-            traces = self._advance_in_pieces(advance, block, fault, trace, progress)
+            try:
+                traces = self._advance_in_pieces(advance, block, fault, trace, progress)
+            except Exception:  # as from a user's code
+                self._take_coding(coding if self._has_learnt() else earlier)
+                raise
         stopped = (fault[:, 0] >= 0).nonzero().flatten().tolist()
         if stopped:
             row, column = fault[stopped[0]].tolist()
@@ -380,7 +386,8 @@ class Learner(Runs):
         """Ctrl-C acts between pieces, where every run has taken the same steps."""
         traces: list[Any] = []
         start, bar = 0, tqdm(total=block.n_steps, unit=" steps") if progress else None
-        timed = 4 if self.runs_users_code else block.n_steps
+        is_timed = self.runs_users_code and not self._takes_signals
+        timed = 4 if is_timed else block.n_steps
         with contextlib.nullcontext() if bar is None else bar:
             while start < block.n_steps or not traces:
                 left, began = block.n_steps - start, time.monotonic()
@@ -390,7 +397,7 @@ class Learner(Runs):
                     self._state_changed()
                     traces.append(advance(piece, fault, trace))
                 start += size
-                if self.runs_users_code:
+                if is_timed:
                     share = _PIECE_SECONDS / max(time.monotonic() - began, 1e-3)
                     timed = max(int(size * min(share, 16)), 1)
                 if bar is not None:
