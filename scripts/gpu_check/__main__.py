@@ -58,7 +58,7 @@ def checks(rehearse: bool) -> dict[str, Check]:
             (*needs.SWEEPING, *[needs.MNIST] * (not rehearse)),
         ),
         "pools": family(40, "pools", "scipy"),
-        "predictors": family(25, "predictors", "scipy"),
+        "predictors": family(25, "predictors", *needs.DATA),
         "estimators": family(25, "estimators", "sklearn"),
         "sweeps": family(60, "sweeps", *needs.SWEEPING),
         "embed": family(25, "embed", *needs.DATA, "transformers", needs.ENCODER),
