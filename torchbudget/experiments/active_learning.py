@@ -10,6 +10,7 @@ from torchbudget.report.league import add_leagues
 from torchbudget.report.page import Page
 from torchbudget.sweep.results.comparing import comparisons
 from torchbudget.sweep.results.reading import open_runs
+from torchbudget.sweep.results.verdict import verdict
 from torchbudget.sweep.spec.parsing import EXAMPLES
 
 TITLE = "Active learning from embeddings"
@@ -45,6 +46,7 @@ def write(page: Page, sweeps: dict[str, Sweep]) -> None:
     for name, (directory, tables) in sweeps.items():
         page.heading(_NAMES[name])
         for comparison in comparisons(open_runs(directory)):
+            page.verdict(verdict([comparison]).lines)
             add_curves(page, comparison.ranked, None, name, "pdf")
             add_leagues(page, comparison, name, "pdf")
         if name == "cifar10":

@@ -12,6 +12,7 @@ from torchbudget.pool.calling import Call
 from torchbudget.pool.draws import at_random, highest, uniform_draws
 from torchbudget.pool.kept import Kept
 from torchbudget.pool.ledger import Ledger
+from torchbudget.pool.models import Network
 from torchbudget.pool.models.base import PoolModel, Settings, grouped
 from torchbudget.pool.nearest import nearest_taken
 from torchbudget.pool.strategies import Auto
@@ -63,8 +64,10 @@ class Round:
         names, is_blind = set(inputs_of(strategy)), torch.zeros_like(counts, dtype=torch.bool)
         if "probabilities" in names and strategy is not Auto:  # ours has a start of its own
             is_blind |= self.model.n_classes_known(self.fit) < 2
-        if names & {"probabilities", "features", "nearest"}:
-            is_blind |= self.model.diverged(self.fit)
+        if isinstance(self.model, Network) and not is_blind.all():  # it may have diverged
+            for name in names & {"probabilities", "features", "nearest"}:
+                inputs = self.probabilities if name == "probabilities" else self.features
+                is_blind |= ~inputs.sum((1, 2)).isfinite()
         rows = counts.new_full((len(counts), int(counts.max())), -1)
         for n, runs in grouped(counts * ~is_blind):
             if n:

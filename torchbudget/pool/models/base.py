@@ -46,9 +46,6 @@ class PoolModel:
     def n_classes_known(self, fit: Any) -> Tensor:
         return fit.labels.n_classes_seen
 
-    def diverged(self, fit: Any) -> Tensor:
-        return fit.labels.rows.new_zeros(len(fit.labels.rows), dtype=torch.bool)
-
     def run_bytes(self, n_entries: int) -> int:
         """Return the memory that one run needs to fit its labels, and to pick."""
         raise NotImplementedError

@@ -38,9 +38,9 @@ class Logistic(PoolModel):
     def features(self, fit: Any) -> Tensor:
         if isinstance(self.rows, Tensor):
             return self.rows
-        n_bytes = 12 * self.rows.n_rows * self.rows.width
+        n_bytes = 4 * self.rows.n_rows * self.rows.width
         memory.require(n_bytes, self.rows.values.device, "the sparse rows as a strategy's features")
-        return self.rows.dense().float()
+        return self.rows._replace(values=self.rows.values.float()).dense()
 
     def run_bytes(self, n_entries: int) -> int:
         width, heads = self.width, self.n_classes or 0

@@ -58,10 +58,9 @@ class Network(PoolModel):
         return torch.stack([features for _, features in passes]).to(self.dtype)
 
     def diverged(self, fit: Trained) -> Tensor:
-        finite = [
-            part.isfinite().reshape(len(part), -1).all(1) for part in fit.weights[: self._n_learnt]
-        ]
-        return ~torch.stack(finite).all(0)
+        """Return [runs]: whether its outputs on the pool's first rows are not all finite."""
+        first = torch.arange(min(count_rows(self.rows), 8), device=self._device)
+        return ~self.outputs(fit.weights, self._inputs(first)).isfinite().flatten(1).all(1)
 
     def run_bytes(self, n_entries: int) -> int:
         outputs = count_rows(self.rows) * (2 * (self.n_classes or 1) + self.width + 6)
@@ -112,6 +111,8 @@ class Network(PoolModel):
                     alone, among = (self._trial(n, k, way) for k in (1, min(3, self._most_runs(n))))
                     if not all((own == all_).all() for own, all_ in zip(alone, among, strict=True)):
                         self._trial(n, 1, way := way._replace(dtype=torch.float64))
+            except (MemoryError, torch.OutOfMemoryError):
+                raise
             except Exception:  # alone, a real mistake shows again
                 self._trial(n, 1, way := Way(by_vmap=False, dtype=self._dtype))
             self._ways[n] = way
@@ -159,10 +160,8 @@ class Network(PoolModel):
             for some in numbers.split(max(2, _CHUNK_BYTES // self._row_bytes)):
                 x = self._inputs(some, rows)
                 for parts, *own in zip(found, *weights[2:], strict=True):
-                    state, own_x = (
-                        dict(zip(names, own, strict=True)),
-                        x.clone() if self._writes else x,
-                    )
+                    state = dict(zip(names, own, strict=True))
+                    own_x = x.clone() if self._writes else x
                     with guests.seeded(0, self._device):
                         outputs, features = training.forward(network, state, own_x, with_features)
                     parts.append((outputs.reshape(len(x), self.n_classes or 1), features))
@@ -193,7 +192,7 @@ class Network(PoolModel):
         learnt = [part for part in network.parameters() if part.requires_grad]
         if not learnt:
             raise UsageError(f"{self._name}'s network has no parameter to train.")
-        self._dtype, self._n_learnt = learnt[0].dtype, 2 + len(list(network.parameters()))
+        self._dtype = learnt[0].dtype
         self.dtype = torch.promote_types(self._dtype, torch.float32)
         self._weight_bytes = sum(part.nbytes for part in state.values())
         rows = torch.arange(3, device=self._device) % count_rows(self.rows)
