@@ -39,7 +39,8 @@ def lines(quick: bool) -> Iterator[Line]:
 
 def _started(x: Tensor, y: Tensor, n_runs: int, **keys: Any) -> tb.PoolSampler:
     """Return a pool in which each run has been given labels of its own, at random."""
-    pool = tb.PoolSampler(x, _N_CLASSES, seed=range(n_runs), **{"model": "logistic"} | keys)
+    keys.setdefault("model", "logistic")
+    pool = tb.PoolSampler(x, _N_CLASSES, seed=range(n_runs), **keys)
     draws = torch.rand(n_runs, len(x), generator=torch.Generator().manual_seed(0))
     pool.tell(rows := draws.topk(_N_KNOWN).indices, y[rows])
     return pool

@@ -281,7 +281,7 @@ class PoolSampler(PoolRuns):
             raise UsageError("a pool's file does not hold its rows. Pass them: load(path, x).")
         options = {"model": "auto", "more_classes": False} | saved.identity.options  # of format 2
         state, (strategy, model) = saved.state, parts.named(options, saved)
-        keys = {name: state[name] for name in cls.parameters_for(strategy, model)}
+        keys: dict[str, Any] = {name: state[name] for name in cls.parameters_for(strategy, model)}
         keys |= cls._settings_in(state) | {"class_rows": state.get("class_rows")}
         keys |= {"strategy": strategy, "model": model, "more_classes": options["more_classes"]}
         keys |= {"dtype": saved.dtype, "device": saved.device, "backend": saved.backend}

@@ -39,7 +39,7 @@ class LeastSquares(PoolModel):
 
     def n_classes_known(self, fit: model.PoolFit) -> Tensor:
         seen = fit.labels.n_classes_seen
-        return seen.clamp_min(self.n_classes) if self.described.features.guess else seen
+        return seen.clamp_min(self.n_classes or 0) if self.described.features.guess else seen
 
     def predict(
         self,
