@@ -43,7 +43,7 @@ def workbook(*tabs, edit=lambda book: None):
 ROWS = [CLEAN.columns, *CLEAN.itertuples(index=False)]
 
 
-@pytest.mark.parametrize("texts", [NEWS, [f"error {i} on page {i % 3}" for i in range(20)]])
+@pytest.mark.parametrize("texts", [NEWS, [f"text {i} on page {i % 3}" for i in range(20)]])
 @pytest.mark.parametrize("known", [(), ("text",)])
 def test_one_column_of_texts(write, texts, known):
     for path in (

@@ -252,9 +252,14 @@ class File(ReadingKeys, Source):
         return encode(ReadingKeys(**keys), *files)
 
     def _test_fraction(self) -> float | None:
-        if self.test_fraction is None and not self.test_path and not self._encoded().is_test.any():
-            return DEFAULT_TEST_FRACTION
-        return self.test_fraction
+        from torchbudget.data.reading.formats import format_of
+
+        if self.test_fraction is not None or self.test_path:
+            return self.test_fraction
+        may_hold_test_rows = format_of(stamp(self.path).path, self) == "npz"
+        if may_hold_test_rows and self.for_columns()._encoded().is_test.any():
+            return None
+        return DEFAULT_TEST_FRACTION
 
 
 def _by_rules_1(

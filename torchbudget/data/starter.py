@@ -150,17 +150,27 @@ def _predictors(prices: Prices, classes: tuple[str, ...]) -> list[str]:
         "prices": prices.by_column,
     }
     keys |= {"panels": prices.panels} if prices.panels else {}
-    about = "Chooses each next test by the results so far, within a budget for each case."
-    lines = _learner("acquirer", about, policy=["auto", "fixed", "random"], **keys)
+    lines, losses = [], []
     if 0 < len(classes) <= _MOST_CLASSES_SHOWN:
-        losses = [[round(10 * total) * (true != said) for said in classes] for true in classes]
-        lines += _comment(
-            "To weigh tests against mistakes, give the cost of each: a row for the true class and "
-            f"a column for the predicted one, in the order {listed(classes)}."
+        table = [[round(10 * total) * (true != said) for said in classes] for true in classes]
+        losses = [f"# losses = {literal(table)}"]
+        lines = [
+            "",
+            *_comment(
+                "To weigh tests against mistakes, give each learner `losses`: a row for the true class "
+                f"and a column for the predicted one, in the order {listed(classes)}."
+            ),
+        ]
+    about = "Chooses each next test by the results so far, within a budget for each case."
+    lines += _learner("acquirer", about, policy=["auto", "fixed", "random"], **keys) + losses
+    lines += (
+        _learner("best-subset", "The plain alternative: the same tests for all.", **keys) + losses
+    )
+    if classes:
+        lines += (
+            _learner("early-exit", "One order of tests, until the class is clear.", **keys) + losses
         )
-        lines.append(f"# losses = {literal(losses)}")
-    lines += _learner("best-subset", "The plain alternative: the same tests for all.", **keys)
-    return lines + _learner("early-exit", "One order of tests, until the answer is clear.", **keys)
+    return lines
 
 
 def _learner(name: str, about: str, **keys: Any) -> list[str]:

@@ -57,45 +57,43 @@ class Dialect(NamedTuple):
 
 
 def find_separator(data: bytes, reading: Reading, *, is_prose: bool) -> str:
-    """Return the mark that parts the first rows evenly, or NO_SEPARATOR for one column.
+    """Return the mark that parts the first rows most evenly, or NO_SEPARATOR for one column.
 
-    ``is_prose`` is for a .txt file, whose lines hold commas and spaces of their own.
+    ``is_prose`` is for a .txt file, whose lines hold commas of their own.
     """
-    found = []
+    best, best_share = NO_SEPARATOR, 0.0
     for separator in dict.fromkeys([reading.like.get("separator") or "\t", *_SEPARATORS, " "]):
-        is_there = separator.encode() in data[: 16 * _HEAD_BYTES]
-        rows = [row.cells for row in Dialect(separator).sample(data)] if is_there else []
-        widths = Counter(len(cells) for cells in rows if len(cells) > 1)
-        if not widths:
-            continue
-        [(width, count)] = widths.most_common(1)
-        even = [cells for cells in rows if len(cells) == width]
-        share = count / len(rows)
-        some = [cell for cells in even[:20] for cell in cells[:100]]
-        has_numbers = 2 * sum(map(is_number, some)) > len(some)
-        above = itertools.takewhile(lambda cells: len(cells) > 1 or not reading.knows(cells), rows)
-        top = list(above)[:20]
-        if len(top) < min(3, len(rows)) and not any(len(cells) == width for cells in top):
-            continue  # a known name stands alone at the top
-        is_named = any(reading.knows(c) for c in top if len(c) in (width - 1, width) and c[1:])
-        needs_several = reading.keys.target is not None and is_position(reading.keys.target)
-        if separator == " ":
-            parts = share >= 0.5 and (has_numbers or needs_several or (is_named and share > 0.8))
-            parts &= not found or max(found)[0] < 0.5
-        elif is_prose and separator != "\t":
-            parts = share >= 0.5 and (has_numbers or needs_several or is_named)
-            parts |= share >= 0.9 and f"{separator} ".encode() not in data[:_HEAD_BYTES]
-        else:
-            is_even = share >= 0.9 and count >= 5
-            parts = (
-                (len(rows[0]) > 1 and share > 0.3)
-                or is_even
-                or (share >= 0.5 and (has_numbers or is_named))
+        # Any title has spaces, and so may every row, so they count only where the others fail.
+        if separator.encode() in data[: 16 * _HEAD_BYTES] and (
+            separator != " " or best_share < 0.5
+        ):
+            rows = [row.cells for row in Dialect(separator).sample(data)]
+            is_in_prose = (
+                is_prose and separator != "\t" and f"{separator} ".encode() in data[:_HEAD_BYTES]
             )
-            parts |= needs_several
-        if parts:
-            found.append((share, -len(found), separator))
-    return max(found)[2] if found else NO_SEPARATOR
+            share = _share_parted(rows, reading, is_doubtful=separator == " " or is_in_prose)
+            best, best_share = (separator, share) if share > best_share else (best, best_share)
+    return best
+
+
+def _share_parted(rows: list[list[str]], reading: Reading, *, is_doubtful: bool) -> float:
+    """Return the share of rows that have one width, or 0 if they are rather a column of texts."""
+    widths = Counter(len(cells) for cells in rows if len(cells) > 1)
+    if not widths:
+        return 0.0
+    [(width, count)] = widths.most_common(1)
+    share, named = count / len(rows), [cells for cells in rows[:20] if reading.knows(cells)]
+    if named and len(named[0]) == 1 and all(len(c) != width for c in rows[: rows.index(named[0])]):
+        return 0.0  # the header is that one name
+    if reading.keys.target is not None and is_position(reading.keys.target):
+        return share
+    some = [cell for cells in rows[:30] if len(cells) == width for cell in cells[:100]]
+    has_numbers = 2 * sum(map(is_number, some)) > len(some)
+    if is_doubtful:
+        is_named = len(named) == 1 and len(named[0]) in (width - 1, width) and share > 0.8
+        return share * (share >= 0.5 and (has_numbers or is_named))
+    is_even = (share >= 0.9 and count >= 5) or (share >= 0.5 and (has_numbers or bool(named)))
+    return share * (is_even or (len(rows[0]) > 1 and share > 0.3))
 
 
 def tidied(data: bytes, dialect: Dialect, reading: Reading, path: Path) -> bytes:

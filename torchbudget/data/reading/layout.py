@@ -212,7 +212,9 @@ def _has_header(sample: list[Row], width: int, reading: Reading, path: Path) -> 
     if "header" in reading.like:
         return bool(reading.like["header"])
     if width == 1:  # a name is shorter than a sentence
-        return not is_number(first[0]) and len(first[0].split()) <= 3 and len(first[0]) <= 40
+        if is_number(first[0]):  # pandas calls a nameless column 0
+            return bool(rest) and not any(is_number(row[0]) for row in rest)
+        return len(first[0].split()) <= 3 and len(first[0]) <= 40
     if reading.keys.target is not None and not is_position(reading.keys.target):
         return not any(map(is_number, first))
     marks = gap_marks(reading.keys.general_marks)
