@@ -79,7 +79,7 @@ def _amounts(table: Table, positions: list[int]) -> list[np.ndarray]:
                 raise DataError(f"{str(fault).partition(', though')[0]}.") from None
             reading.meet(fault)
             return np.empty(0)
-        for row in np.flatnonzero(amounts < 0):
+        for row in np.flatnonzero(amounts < 0).tolist():
             raise DataError(f"{table.place(row)}: a price or a fee cannot be negative.")
         return amounts
 

@@ -145,7 +145,7 @@ def _predictors(prices: Prices, classes: tuple[str, ...]) -> list[str]:
     budgets = sorted(
         {max(float(f"{share * total:.2g}"), cheapest) for share in _SHARES_OF_THE_BILL}
     )
-    keys = {
+    keys: dict[str, Any] = {
         "budget": [b for b in budgets if b < total] + [round(total, 10)],
         "prices": prices.by_column,
     }
@@ -157,8 +157,8 @@ def _predictors(prices: Prices, classes: tuple[str, ...]) -> list[str]:
         lines = [
             "",
             *_comment(
-                "To weigh tests against mistakes, give each learner `losses`: a row for the true class "
-                f"and a column for the predicted one, in the order {listed(classes)}."
+                "To weigh tests against mistakes, give each learner `losses`: a row for the true "
+                f"class and a column for the predicted one, in the order {listed(classes)}."
             ),
         ]
     about = "Chooses each next test by the results so far, within a budget for each case."

@@ -96,7 +96,8 @@ def read_features(
 ) -> tuple[list[Values], dict[int, Column]]:
     """Return the columns of numbers and categories, and by position those of texts or images."""
     train, keys, features, left_out = tables[0], reading.keys, [], []
-    if train.has_index and columns.pop(0, None):
+    if train.has_index and 0 in columns:
+        del columns[0]
         does = "names" if train.has_row_names else "has no name and numbers"
         reading.notes.append(f"The first column {does} the rows; it was left out.")
     texts = {i: columns.pop(i) for i in list(columns) if columns[i].kind in ("free_text", "images")}

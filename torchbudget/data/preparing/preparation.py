@@ -174,7 +174,7 @@ class Preparation:
         if (origin := scaling.pop("origin", None)) is not None:  # format 1 centred in two steps
             scaling["mean"] = origin + scaling["mean"]
         columns = [{"first_year": 1969} | column for column in header["columns"]]
-        parts = {
+        parts: dict[str, Any] = {
             "scaling": Scaling(**scaling),
             "schema": TypeAdapter(Schema | None).validate_python(header["schema"]),
             "columns": TypeAdapter(tuple[Column, ...]).validate_python(columns),

@@ -110,8 +110,8 @@ def tidied(data: bytes, dialect: Dialect, reading: Reading, path: Path) -> bytes
     if reading.keys.single_quotes:
         data = pattern.sub(_in_double_quotes, data)
     if dialect.separator == " ":
-        cell = re.compile(rb"%s\S*|\S+" % QUOTED)
-        return b"\n".join(b" ".join(cell.findall(line)) for line in data.splitlines())
+        word = re.compile(rb"%s\S*|\S+" % QUOTED)
+        return b"\n".join(b" ".join(word.findall(line)) for line in data.splitlines())
     return data
 
 

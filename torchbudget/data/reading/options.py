@@ -118,7 +118,7 @@ class Reading:
         self.keys, self.guesses, self.like = keys, guesses, like or {}
         self._given = {key for key in keys.model_fields_set if getattr(keys, key) is not None}
         names = (*known, keys.target, *keys.free_text)
-        self._known = {plain(name) for name in names if name and not is_position(name)}
+        self._known = {plain(str(name)) for name in names if name and not is_position(name)}
         self.notes: list[str] = []
         self.advice: list[str] = []  # that was not followed
         self.reasons: dict[str, list[str]] = {}  # by key, for those that were set here
