@@ -143,6 +143,10 @@ class ClassifyingLearner(Learner):
                 self._add_state("class_reads", width, 2, 2)
                 self._prepared.clear()
 
+    def _restore_coding(self, coding: Coding | None) -> None:
+        self._take_coding(None)  # which drops any sums by class
+        super()._restore_coding(coding)
+
     def _is_noting(self) -> bool:
         if self._keeps_moments or not self.class_reads.shape[1]:
             return False

@@ -265,6 +265,10 @@ class Learner(Runs):
     def _take_coding(self, coding: Coding | None) -> None:
         self._coding = coding
 
+    def _restore_coding(self, coding: Coding | None) -> None:
+        """Undo ``_take_coding`` on a learner that has learnt nothing."""
+        self._coding = coding
+
     # What a subclass uses.
 
     def _become_classifier(self, coding: Coding) -> None:
@@ -365,7 +369,8 @@ class Learner(Runs):
             try:
                 traces = self._advance_in_pieces(advance, block, fault, trace, progress)
             except Exception:  # as from a user's code
-                self._take_coding(coding if self._has_learnt() else earlier)
+                if not self._has_learnt():
+                    self._restore_coding(earlier)
                 raise
         stopped = (fault[:, 0] >= 0).nonzero().flatten().tolist()
         if stopped:
