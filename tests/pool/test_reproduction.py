@@ -86,6 +86,4 @@ def test_probabilities_on_real_rows(task, name):
     found = found[found["labels"] >= 100]
     assert (found["log loss"] < found["a constant's"]).all()
     off = found[found["gap"].abs() > 3]
-    if name == "Spambase" and off["learner"].tolist() == ["PoolSampler"] and off["gap"].min() > -7:
-        pytest.xfail("on Spambase a pool is about five points less sure than it could be")
     assert off.empty

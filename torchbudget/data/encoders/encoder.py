@@ -18,7 +18,7 @@ IMAGE_ENCODER = "facebook/dinov2-small"
 
 # No pickled weights and no code are ever fetched.
 _FILES = ("*.json", "*.txt", "*.model", "model*.safetensors")
-SAFELY = {"local_files_only": True, "trust_remote_code": False}
+SAFELY: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,10 @@ class Encoder:
 
         # transformers fills missing weights from the global generator.
         with self.loading(), torch.random.fork_rng(devices=[]):
-            options = {"use_safetensors": True, "output_loading_info": True, "dtype": torch.float32}
-            network, report = AutoModel.from_pretrained(self.folder, **options, **SAFELY)
+            options = SAFELY | {"use_safetensors": True, "dtype": torch.float32}
+            network, report = AutoModel.from_pretrained(
+                self.folder, output_loading_info=True, **options
+            )
         if lacking := sorted(key for key in report["missing_keys"] if "pooler" not in key):
             raise DataError(f"the encoder {self.name} lacks weights, such as {lacking[0]}.")
         network = network.get_encoder() if network.config.is_encoder_decoder else network
