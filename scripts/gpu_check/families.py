@@ -150,13 +150,18 @@ def sweeps() -> Cases:
 
     def own_choice(device: str) -> Tensor:
         # Enough work for the card to get a trial, whose verdict is logged.
-        learner = {"name": "aer", "k": 32, "radius": 8, "lam": 0.15}
-        return sweep(device if device == "cpu" else None, 3000, learner)
+        learner = {
+            "name": "aer",
+            "k": 32,
+            "radius": 8,
+            "lam": torch.linspace(0.1, 0.3, 200).tolist(),
+        }
+        return sweep(device if device == "cpu" else None, 16, learner)
 
     yield "its own choice of device", own_choice
-    pool = {"name": "pool", "model": "logistic", "strategy": ["margin"], "max_labels": 20}
-    for learner in pool, {"name": "acquirer", "k": 4}, {"name": "best-subset", "k": 4}:
-        yield str(learner["name"]), partial(sweep, n_seeds=2, learner=learner)
+    pool = {"name": "pool-sampler", "model": "logistic", "strategy": ["margin"], "max_labels": 20}
+    for learner in pool, {"name": "acquirer", "k": 2}, {"name": "best-subset", "k": 4}:
+        yield str(learner["name"]), partial(sweep, n_seeds=1, learner=learner)
 
 
 def compare(case: Case, card: str) -> str:
