@@ -12,7 +12,17 @@ from safetensors.torch import load, load_file, save
 
 import torchbudget as tb
 from scripts.gpu_simulator import simulated_cuda
-from torchbudget.prediction.acquirer import bins, gaussian, goals, grouping, groups, moments, walk
+from torchbudget.prediction.acquirer import (
+    bins,
+    fitting,
+    gaussian,
+    goals,
+    grouping,
+    groups,
+    lone,
+    moments,
+    walk,
+)
 
 PRICED = {
     "prices": [0.1, 0.2, 7, 3, 1, 1, 1, 1],
@@ -208,6 +218,18 @@ def test_the_groups_match_a_plain_sum(n_classes, summed_up_to, tolerance, monkey
     expected = impurity(by_class.sum(0)) - (impurity(chances.T @ by_class) @ columns)[:7]
     np.testing.assert_allclose(probabilities[0], by_class.sum(0), atol=0.002)
     np.testing.assert_allclose(gains[0, :7], expected, atol=tolerance * expected.max())
+
+
+@pytest.mark.parametrize("n_classes", [2, 5])
+def test_a_row_alone_reads_as_it_does_among_many_where_groups_are_drawn(n_classes, monkeypatch):
+    monkeypatch.setattr(groups, "_SUMMED_UP_TO", 0)
+    generator, y = torch.Generator().manual_seed(0), torch.arange(230) % n_classes
+    x = torch.randn(230, 16, generator=generator) + torch.randn(5, 16, generator=generator)[y] / 2
+    x[::7, 3] = torch.nan
+    monkeypatch.setattr(fitting, "_BLENDS", {1.0: 1.0})
+    acquirer = tb.Acquirer(x[:200], y[:200], k=14)
+    assert type(acquirer._lone()) is not lone.Lone
+    torch.testing.assert_close(fetched(acquirer, x[200:])[0].float(), acquirer(x[200:])[:, 0])
 
 
 def test_the_gaussian_matches_its_densities(blobs):

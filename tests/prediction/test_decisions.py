@@ -85,7 +85,9 @@ def test_weak_tests_are_bought_together_when_no_two_could_change_the_decision():
     y = random.random(1300) < 0.08
     x = random.normal(size=(1300, 12)) + 0.6 * y[:, None]
     tool = tb.Acquirer(x[:1000], y[:1000], losses=[[0, 1000], [1000, 0]])
-    assert total_cost(tool, x[1000:], y[1000:]) < 0.85 * 1000 * y[1000:].mean()
+    x, y = x[1000:], y[1000:]
+    best_with_all = 0.6 * (x - 0.3).sum(1) > math.log(0.92 / 0.08)
+    assert total_cost(tool, x, y) < min(1000 * y.mean(), 12 + 1000 * (best_with_all != y).mean())
 
 
 def test_an_exclusive_or_is_found_among_twelve_columns():

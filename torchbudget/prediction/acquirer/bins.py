@@ -38,16 +38,16 @@ class Outcomes:
         self.none = int(self.starts[-1])  # the outcome of an empty result, and the number of others
         self.column = torch.repeat_interleave(self.widths)  # [outcomes]
         # No value is past the last infinity, but NaN sorts there.
-        self._edges = pad(bins.edges, (0, 1), value=torch.inf)
-        places = torch.arange(self._edges.shape[1] + 1, device=self.starts.device)
-        self._table = (self.starts[:-1, None] + places).where(
+        self.edges = pad(bins.edges, (0, 1), value=torch.inf)
+        places = torch.arange(self.edges.shape[1] + 1, device=self.starts.device)
+        self.table = (self.starts[:-1, None] + places).where(
             places < self.widths[:, None], self.none
         )
 
     def of(self, column: Tensor, value: Tensor) -> Tensor:
         """Return the outcomes [n] of these columns and float64 values."""
-        place = torch.searchsorted(self._edges.index_select(0, column), value.unsqueeze(1))
-        return self._table[column, place.squeeze(1)]
+        place = torch.searchsorted(self.edges.index_select(0, column), value.unsqueeze(1))
+        return self.table[column, place.squeeze(1)]
 
     def of_bins(self, bins: Tensor) -> Tensor:
         """Return the outcomes of a table [rows, features] from ``to_bins``."""

@@ -88,6 +88,8 @@ def fit(rows: Rows) -> Fit:
     losses = {w: tuner.score(by_normal.lerp(by_groups, w))[0] * lead for w, lead in _BLENDS.items()}
     # In a large table the groups alone are much the quicker, which is worth a little.
     losses[1.0] *= 0.97 if rows.x.numel() > LARGE else 1
+    # Where a line is nearly as good, the groups would mostly add chance to the choice of reads.
+    losses[0.0] *= 1 if rows.quantity is None else 0.965
     blend = min(losses, key=losses.__getitem__)
     powers = tuner.powers(by_normal.lerp(by_groups, blend), setting, clips, blend)
     del tuner

@@ -11,7 +11,7 @@ from torchbudget.core.settings import SettingError
 
 MOST_CLASSES = 32  # that are weighed at once
 # In doubt, a class counts for at least this, so that a sure node still looks for a rival.
-_LEAST_SHARE = 1e-4
+LEAST_SHARE = 1e-4
 
 
 class Stakes(NamedTuple):
@@ -52,7 +52,7 @@ class Stakes(NamedTuple):
 
     def in_doubt(self) -> "Stakes":
         """Return the same classes with no losses. Their gains are smooth, and so rank any reads."""
-        shares = self.shares.clamp_min(_LEAST_SHARE)
+        shares = self.shares.clamp_min(LEAST_SHARE)
         return Stakes(self.classes, shares / shares.sum(1, keepdim=True), None, self.is_binary)
 
 

@@ -4,7 +4,7 @@ A group is ten to nineteen like rows of one class. It stands for a distribution 
 bins, and a read multiplies its weight by the chance of the bin that came.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,7 +21,7 @@ _ANY_BIN = 0.002
 _SUMMED_UP_TO = 2**20
 _PAIRS_SUMMED_UP_TO, _PAIR_DRAWS = 640, 64  # likewise in groups, when looking two reads ahead
 # (From this many reads, the leading classes to draw from, draws a class). Early weights are spread.
-_DRAWS = ((12, 3, 16), (8, 4, 24), (5, 6, 40), (3, 10, 96), (0, 16, 256))
+_DRAWS = ((12, 4, 16), (8, 4, 32), (5, 6, 48), (3, 10, 96), (0, 16, 256))
 
 
 class Sums(NamedTuple):
@@ -71,20 +71,23 @@ class Groups:
 
     def weigh(self, surprise: Tensor, n_seen: Tensor) -> tuple[Tensor, Tensor]:
         """Return the probabilities [nodes, classes], and the running sum of the groups' weights."""
-        divisor = (n_seen * (-self.overlap / _NAT)).add_((self.overlap - 1) / _NAT).unsqueeze(1)
-        weights = torch.addcdiv(self.prior, surprise, divisor).softmax(1)
+        weights = torch.addcdiv(self.prior, surprise, self.divisor(n_seen[:, None])).softmax(1)
         running = pad(weights.cumsum(1, dtype=torch.float64), (1, 0))
         at_ends = running.index_select(1, self.ends)
         return at_ends.diff() / at_ends[:, -1:], running
 
+    def divisor(self, n_seen: Any) -> Any:
+        """Return what turns a surprise into a log weight."""
+        return (n_seen * self.overlap + (1 - self.overlap)) / -_NAT
+
     def n_leading(self, depth: int) -> int:
-        return MOST_CLASSES if self.is_summed else _draws_at(depth)[0]
+        return MOST_CLASSES if self.is_summed else draws_at(depth)[0]
 
     def forecast(self, running: Tensor, stakes: Stakes, depth: int) -> Tensor:
         """Return the chance of each outcome in each leading class, [nodes, leading, outcomes]."""
         if self.is_summed:
             return torch.stack([w @ self.chances[own] for w, own in self._by_class(running)], 1)
-        drawn = self._draw(running, stakes, _draws_at(depth)[1])
+        drawn = self._draw(running, stakes, draws_at(depth)[1])
         chances = embedding_bag(drawn.flatten(0, 1), self.chances, mode="mean")
         return chances.float().view(len(drawn), -1, self.outcomes.none)
 
@@ -114,7 +117,7 @@ class Groups:
         return drawn.clamp_(0, len(self.chances) - 1).view(targets.shape)
 
 
-def _draws_at(depth: int) -> tuple[int, int]:
+def draws_at(depth: int) -> tuple[int, int]:
     return next((n_classes, n_draws) for least, n_classes, n_draws in _DRAWS if depth >= least)
 
 

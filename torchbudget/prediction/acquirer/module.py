@@ -15,8 +15,9 @@ from torchbudget.core.learner import PaidValueError
 from torchbudget.core.prices import column_mask
 from torchbudget.core.settings import PerRun
 from torchbudget.prediction.acquirer import goals, sources, state
+from torchbudget.prediction.acquirer.lone import Lone, lone
 from torchbudget.prediction.acquirer.runs import AcquirerRuns, on_the_host
-from torchbudget.prediction.acquirer.walk import Limits, Lone, walk
+from torchbudget.prediction.acquirer.walk import Limits, walk
 from torchbudget.prediction.base import Fetch
 from torchbudget.prediction.models import prices_for
 
@@ -153,8 +154,7 @@ class Acquirer(AcquirerRuns, version=2):
         is_known = ~self._table().numbers(row, unseen=0).to_dense().flatten().isnan()
         given = is_known.to(self.device) | is_empty.to(self.device)
         if not (wanted := (self.is_free & ~given).nonzero().flatten().tolist()):
-            with self._working():
-                column = self._knowing(values, given).next_column()
+            column = self._knowing(values, given).next_column()
             wanted = [column] * (column >= 0)
         return [self._called(column, row) for column in wanted]
 
@@ -173,18 +173,13 @@ class Acquirer(AcquirerRuns, version=2):
         values, table, steps = self._one_row(row, "explain"), self._table(), []
         given = (self._mask(bought, values[None])[0] | self.is_free).nonzero().flatten().tolist()
         unit = 1 if self._coding else float(self.span.diff()) ** 2 / 2
-        with self._working():
-            lone = self._lone()
-            while (
-                column := given[len(steps)] if len(steps) < len(given) else lone.next_column()
-            ) >= 0:
-                price, saving = lone.price(column) * (len(steps) >= len(given)), lone.saving(column)
-                lone.take(column, _checked(values[column, None], 0, column))
-                value, after = table.label(column, float(values[column])), lone.probabilities()
-                steps.append(
-                    Step(self._called(column, row), value, price, self._shown(after).tolist())
-                )
-                steps[-1].saving = saving * unit
+        one = self._lone()
+        while (column := given.pop(0) if (is_given := bool(given)) else one.next_column()) >= 0:
+            price, saving = 0.0 if is_given else one.price(column), one.saving(column)
+            one.take(column, value := _finite(float(values[column]), 0, column))
+            after = self._shown(one.probabilities()).tolist()
+            steps.append(Step(self._called(column, row), table.label(column, value), price, after))
+            steps[-1].saving = saving * unit
         return steps
 
     def predict_by_fetching(self, fetch: Fetch, rows: Iterable[int]) -> Tensor:
@@ -212,9 +207,12 @@ class Acquirer(AcquirerRuns, version=2):
         reads = torch.zeros_like(bills, dtype=torch.int64)
 
         def read(some: Tensor, columns: Tensor) -> Tensor:
-            return _checked(rows[some, columns].double(), some, columns)
+            values = rows[some, columns].double()
+            for place in values.isinf().nonzero()[:1]:
+                _finite(math.inf, int(some[place]), int(columns[place]))
+            return values
 
-        with self._working():
+        with self._lock:
             for reader, runs in self._sharing_reads():
                 limits = Limits(self.k[runs], self.budget[runs], self.confidence[runs])
                 for visit in walk(reader, limits, read, given):
@@ -227,38 +225,36 @@ class Acquirer(AcquirerRuns, version=2):
         return probabilities.view(*shape, n_classes), reads.view(shape), bills.view(shape)
 
     def _fetch_row(self, fetch: Fetch, row: int) -> Tensor:
-        lone, table = self._lone(), self._table()
-        free = self.is_free.nonzero().flatten().tolist()
-        n_paid, bill = 0, 0.0
+        one, table = self._lone(), self._table()
+        free, n_paid, bill = self.is_free.nonzero().flatten().tolist(), 0, 0.0
         try:
-            while True:
-                with self._working():
-                    column = free.pop(0) if free else lone.next_column()
-                    if column < 0:
-                        return lone.probabilities()
+            while (column := free.pop(0) if free else one.next_column()) >= 0:
                 answer = fetch(row, [column])
-                n_paid, bill = n_paid + (not lone.is_free[column]), bill + lone.price(column)
+                n_paid, bill = n_paid + (not one.is_free[column]), bill + one.price(column)
                 if column in table.levels:
                     answer = table.column_numbers(column, list(answer))
-                value = _checked(self._fetched(answer, row, [column]), row, column)
-                lone.take(column, value)
+                if not (isinstance(answer, Tensor | np.ndarray) and answer.shape == (1,)):
+                    answer = self._fetched(answer, row, [column])
+                one.take(column, _finite(float(answer.item()), row, column))
+            return one.probabilities()
         finally:  # what was bought is counted, whatever comes of it
-            self._count(self.k.new_tensor(n_paid), self.cost.new_tensor(bill).minimum(self.budget))
+            with self._lock:
+                paid = self.cost.new_tensor(bill).minimum(self.budget)
+                self._count(self.k.new_tensor(n_paid), paid)
 
     def _lone(self) -> Lone:
-        with self._working():
-            return Lone(self._sharing_reads()[0][0], float(self.confidence))
+        with self._lock:
+            return lone(self._sharing_reads()[0][0], float(self.confidence))
 
     def _knowing(self, values: Tensor, given: Tensor) -> Lone:
-        lone = self._lone()
+        one, cells = self._lone(), values.tolist()
         for column in given.nonzero().flatten().tolist():
-            lone.take(column, _checked(values[column, None], 0, column))
-        return lone
+            one.take(column, _finite(cells[column], 0, column))
+        return one
 
     def _from_known(self, row: Any, what: str) -> Tensor:
         values = self._one_row(row, what)
-        with self._working():
-            return self._knowing(values, ~values.isnan()).probabilities().clone()
+        return self._knowing(values, ~values.isnan()).probabilities()
 
     def _answers(self, probabilities: Tensor) -> Any:
         if self._coding is None:
@@ -320,8 +316,7 @@ def _is_mask(bought: Any) -> bool:
     return dtype in (torch.bool, bool)
 
 
-def _checked(values: Tensor, rows: Tensor | int, columns: Tensor | int) -> Tensor:
-    if (is_infinite := values.isinf()).any():
-        row, column = (n if isinstance(n, int) else int(n[is_infinite][0]) for n in (rows, columns))
+def _finite(value: float, row: int, column: int) -> float:
+    if math.isinf(value):
         raise PaidValueError(f"row {row}, column {column} is infinite. An empty result is NaN.")
-    return values
+    return value

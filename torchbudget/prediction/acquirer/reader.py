@@ -59,7 +59,7 @@ class Reader:
         self.is_plain = listed.is_flat() and not self.looks_ahead
         self.goes_by_bins = belief.normal is None and "values" not in self.inputs
         self.node_bytes = belief.node_bytes + lookahead.pair_bytes(belief) * self.looks_ahead
-        self.early_choices: dict[tuple[int, ...], int] = {}  # for rows that come one at a time
+        self.early_choices: dict[tuple[Any, ...], int] = {}  # for rows that come one at a time
 
     def start(self) -> Nodes:
         evidence, bought = self.belief.start(), torch.zeros_like(self.can_read)[None]

@@ -25,10 +25,15 @@ _CONFIDENCE = Domain(
 _ROWS_FOR_AN_ORDER = 400
 
 
-def on_the_host() -> Any:
-    """Fitting runs there, so that it gives the same model for any device."""
+@contextlib.contextmanager
+def on_the_host() -> Iterator[None]:
+    """Fitting runs there, with no autocast, so that it gives the same model for any device."""
     is_default = torch.get_default_device().type == "cpu"
-    return contextlib.nullcontext() if is_default else torch.device("cpu")
+    with (
+        contextlib.nullcontext() if is_default else torch.device("cpu"),
+        torch.autocast("cpu", enabled=False),
+    ):
+        yield
 
 
 class AcquirerRuns(Predictor):
@@ -106,19 +111,8 @@ class AcquirerRuns(Predictor):
             else:
                 shuffled = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))
                 some = rows[shuffled[:_ROWS_FOR_AN_ORDER]].to(self.device)
-            with self._working():
-                orders.append(reader.one_order(some))
+            orders.append(reader.one_order(some))
         self._hold({"order": torch.stack(orders)})
-
-    @contextlib.contextmanager
-    def _working(self) -> Iterator[None]:
-        """A caller's autocast would round the tables' sums."""
-        with self._lock:
-            if torch.is_autocast_enabled(self.device.type):
-                with torch.autocast(self.device.type, enabled=False):
-                    yield
-            else:
-                yield
 
     def _table(self) -> Table:
         if "table" not in self._prepared:

@@ -1,6 +1,5 @@
 """Lead rows through their reads. Rows whose reads have agreed so far share one node."""
 
-import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
@@ -14,7 +13,6 @@ from torchbudget.prediction.acquirer.reader import Nodes, Reader
 Read: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
 _BYTES_AT_A_TIME = {"cpu": 2**25, "cuda": 2**28}
-_KEPT_DEPTH, _MOST_KEPT = 12, 50_000  # of the choices that lone rows remember
 
 
 class Limits(NamedTuple):
@@ -64,69 +62,6 @@ def walk(reader: Reader, limits: Limits, read: Read, given: Tensor) -> Iterator[
         if len(on := (column >= 0).nonzero()[:, 0]):
             here = here._replace(parents=nodes, goes_on=here.goes_on & ~visit.stops)
             stack += _split(_children(reader, here, on, column[on], read), most)
-
-
-class Lone:
-    """One example under one run, with as few torch calls as can be."""
-
-    def __init__(self, reader: Reader, confidence: float) -> None:
-        self.reader, self.confidence, self.nodes = reader, confidence, reader.start()
-        self.n_paid, self.bill, self._path = 0, 0.0, list[int]()
-        self.is_free: list[bool] = reader.listed.is_free.tolist()
-        self._prices = None if reader.listed.fees.any() else reader.listed.prices.tolist()
-
-    def price(self, column: int) -> float:
-        if self._prices is not None:
-            return self._prices[column]
-        return float(self.reader.listed.next_prices(self.nodes.bought)[0, column])
-
-    def take(self, column: int, value: Tensor) -> None:
-        """Pay for a column, and learn from its float64 value [1]."""
-        self.n_paid, self.bill = (
-            self.n_paid + (not self.is_free[column]),
-            self.bill + self.price(column),
-        )
-        place = self.nodes.evidence.n_seen.new_full((1,), column)
-        outcome = self.reader.belief.outcomes.of(place, value)
-        self.nodes = self.reader.observe(self.nodes, place, value, outcome)
-        self._path += column, int(outcome)
-
-    def probabilities(self) -> Tensor:
-        belief, evidence = self.reader.belief, self.nodes.evidence
-        return belief.probabilities(evidence, belief.weigh(evidence))[0]
-
-    def next_column(self) -> int:
-        """Return the column to buy, or -1."""
-        reader, depth = self.reader, len(self._path) // 2
-        if self.n_paid >= reader.rule.k:
-            return -1
-        is_kept, path = reader.goes_by_bins and depth < _KEPT_DEPTH, tuple(self._path)
-        column = reader.early_choices.get(path) if is_kept else None
-        if column is None or self.confidence < math.inf:
-            verdict = reader.belief.weigh(self.nodes.evidence)
-            if self.confidence < math.inf:
-                probabilities = reader.belief.probabilities(self.nodes.evidence, verdict)
-                if reader.is_confident(
-                    probabilities, probabilities.new_full((1,), self.confidence)
-                ):
-                    return -1
-            column = int(reader.choose(self.nodes, verdict, depth)) if column is None else column
-            if is_kept and len(reader.early_choices) < _MOST_KEPT:
-                reader.early_choices[path] = column
-        return (
-            column
-            if column >= 0 and within(self.bill + self.price(column), reader.rule.budget)
-            else -1
-        )
-
-    def saving(self, column: int) -> float:
-        """Return the loss that this read is expected to spare, with the reads that it leads to."""
-        reader = self.reader
-        verdict = reader.belief.weigh(self.nodes.evidence)
-        gains, _, net = reader.appraise(self.nodes, verdict, len(self._path) // 2)
-        return (
-            float(gains[0, column]) if net is None else float(net[0, column]) + self.price(column)
-        )
 
 
 def _visit(reader: Reader, limits: Limits, nodes: Nodes, here: _Branch) -> Visit:
