@@ -120,12 +120,12 @@ def wine(root: Path, seed: int) -> pd.DataFrame:
 
 # What measures one split, and the number of splits.
 TABLES: dict[str, tuple[Callable[[Path, int], pd.DataFrame], int]] = {
-    "spambase": (partial(share_wrong, "spambase.data", {"k": [3, 5, 10]}), 5),
+    "spambase": (partial(share_wrong, "spambase.data", {"k": [3, 5, 10]}), 3),
     "heart": (partial(share_wrong, HEART, {"budget": [35, 125, 225], **HEART_PRICES}), 30),
     "heart-losses": (heart_losses, 30),
     "thyroid": (thyroid, 1),
     "diabetes": (diabetes, 20),
-    "wine": (wine, 10),
+    "wine": (wine, 5),
 }
 
 

@@ -226,7 +226,7 @@ def test_a_row_alone_reads_as_it_does_among_many_where_groups_are_drawn(n_classe
     generator, y = torch.Generator().manual_seed(0), torch.arange(230) % n_classes
     x = torch.randn(230, 16, generator=generator) + torch.randn(5, 16, generator=generator)[y] / 2
     x[::7, 3] = torch.nan
-    monkeypatch.setattr(fitting, "_BLENDS", {1.0: 1.0})
+    monkeypatch.setattr(fitting, "_BLENDS", {0.0: 9.0, 1.0: 1.0})
     acquirer = tb.Acquirer(x[:200], y[:200], k=14)
     assert type(acquirer._lone()) is not lone.Lone
     torch.testing.assert_close(fetched(acquirer, x[200:])[0].float(), acquirer(x[200:])[:, 0])

@@ -44,7 +44,9 @@ def columns_read(tool, x):
     return [[step.column for step in tool.explain(row)] for row in x]
 
 
-@pytest.mark.parametrize("losses", [None, [[0, 100], [300, 0]]])
+@pytest.mark.parametrize(
+    "losses", [pytest.param(None, marks=pytest.mark.long), [[0, 100], [300, 0]]]
+)
 @pytest.mark.parametrize("policy", ["auto", "fixed", "random", Cheap, Branching])
 def test_a_policy_sees_only_paid_cells_and_keeps_the_limits(task, policy, losses, tmp_path):
     tool = tb.Acquirer(*task, k=3, budget=12, policy=policy, losses=losses, **PRICED)

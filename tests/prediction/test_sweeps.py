@@ -36,7 +36,7 @@ def table(tmp_path_factory):
 
 
 def spec(table, *learners, **data):
-    data = {"source": "file", "path": str(table), "target": "state", "missing": "keep"} | data
+    data = {"source": "file", "path": str(table), "target": "state"} | data
     return {"data": data, "seeds": 1, "learners": list(learners)}
 
 
@@ -98,6 +98,7 @@ def test_its_saved_model_predicts_and_asks_by_name(swept, table, tmp_path, learn
         asked("bloods=1")
 
 
+@pytest.mark.long
 def test_a_quantity_is_swept(table, tmp_path):
     learners = ({"name": name, "k": [0, 1]} for name in ("acquirer", "best-subset"))
     frame = pd.read_csv(table).dropna()

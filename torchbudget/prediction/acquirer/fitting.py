@@ -62,6 +62,7 @@ class _Setting(NamedTuple):
     blur: float = Smoothing().blur
     overlap: float = Smoothing().overlap
     n_bins: int = FIRST_BINS
+    is_final: bool = False  # only then is a large table worth its overlapping groups
 
     @property
     def smoothing(self) -> Smoothing:
@@ -94,7 +95,7 @@ def fit(rows: Rows) -> Fit:
     powers = tuner.powers(by_normal.lerp(by_groups, blend), setting, clips, blend)
     del tuner
     whole = Grouping(rows)
-    bins, sums = whole.sums(setting.n_bins)
+    bins, sums = (whole.overlapping_sums if blend else whole.sums)(setting.n_bins)
     normal = [_moments(whole, clips)] if blend < 1 else []
     kept = sums if blend > 0 else None
     return Fit(bins, whole.scores, whole.openers, kept, setting.smoothing, normal, blend, powers)
@@ -122,6 +123,7 @@ class _Fold:
     def __init__(self, kept: Rows, held: Rows, depths: list[int]) -> None:
         self.grouping, self.x, self.depths = Grouping(kept), held.x.double(), depths
         self.numbers, self._normals = _numbers(self.grouping, self.x), dict[bool, Gaussian]()
+        self._final: Groups | None = None
         (n, d), is_large = self.x.shape, kept.x.numel() > LARGE
         bins, groups = self.grouping.sums(FIRST_BINS)[0], self.groups(_Setting())
         normal = None if is_large else self.normal(True)
@@ -137,8 +139,13 @@ class _Fold:
         self.columns, self.is_read = columns[:, :-1].clamp_min(0), columns[:, :-1] >= 0
 
     def groups(self, setting: _Setting) -> Groups:
-        bins, sums = self.grouping.sums(setting.n_bins)
-        return Groups(sums, bins, setting.smoothing)
+        if setting.is_final and self._final:
+            return self._final
+        summed = self.grouping.overlapping_sums if setting.is_final else self.grouping.sums
+        bins, sums = summed(setting.n_bins)
+        groups = Groups(sums, bins, setting.smoothing)
+        self._final = groups if setting.is_final else None
+        return groups
 
     def normal(self, clips: bool) -> Gaussian:
         if clips not in self._normals:
@@ -222,7 +229,10 @@ class _Tuner:
                 if (loss := self.score(tried)[0]) >= least:
                     break
                 setting, best, least = other, tried, loss
-        return setting, best
+        final = setting._replace(is_final=True)
+        if self.rows.x.numel() > LARGE:
+            best = self._over_folds(lambda fold: fold.by_groups(final))
+        return final, best
 
     def best_gaussian(self) -> tuple[bool, Tensor]:
         """Return whether to clip, which a quantity may do better without."""

@@ -25,6 +25,7 @@ _COARSE_SLICES = 4
 _MOST_TREE_CUTS = 8  # of one column
 _SIGNIFICANT_BITS = 12
 _EMBEDDING_WIDTH = 48
+_CROWD, _OVERLAP = 500, 3  # in classes of so many rows, each is in about so many more groups
 _CELLS_AT_A_TIME = 2**20
 
 
@@ -75,7 +76,7 @@ class Grouping:
         leaves = torch.zeros_like(rows.classes) if is_large else self._tree(table, bins)
         if any(self._cuts):
             bins, table = self._binned(FIRST_BINS)
-        places = places_of(bins, self.scores) * weights[:, None]
+        self._places = places = places_of(bins, self.scores) * weights[:, None]
         self.group, self.weights = group_rows(table, places, rows.classes, leaves), weights
         self._sums = {FIRST_BINS: (bins, self._counted(bins, table))}
 
@@ -84,6 +85,27 @@ class Grouping:
             bins, table = self._binned(n_bins)
             self._sums[n_bins] = bins, self._counted(bins, table)
         return self._sums[n_bins]
+
+    def overlapping_sums(self, n_bins: int) -> tuple[Bins, Sums]:
+        """In a large table, add groups of a row and its nearest, which overlap the others.
+
+        Among one set of groups, reads are chosen partly for its accidents. More even them out.
+        """
+        x, classes, n_classes, quantity, _ = self.rows
+        if x.numel() <= LARGE or quantity is not None or classes.bincount().min() < _CROWD:
+            return self.sums(n_bins)
+        bins, table = self._binned(n_bins)
+        first = table if n_bins == FIRST_BINS else self._binned(FIRST_BINS)[1]
+        members, groups, n_before = [], [], 0
+        for own in classes.argsort(stable=True).split(classes.bincount().tolist()):
+            group = self.group[own] - self.group[own].min()
+            nearest = neighbourhoods(_narrowed(_embedded(first[own], self._places)), group)
+            added = torch.arange(len(nearest)).repeat_interleave(GROUP) + group.max() + 1
+            members.append(torch.cat([own, own[nearest.flatten()]]))
+            groups.append(torch.cat([group, added]) + n_before)
+            n_before = int(groups[-1].max()) + 1
+        rows = torch.cat(members)
+        return bins, count(table[rows], Outcomes(bins), torch.cat(groups), classes[rows], n_classes)
 
     def _binned(self, n_bins: int) -> tuple[Bins, Tensor]:
         edges, unordered = [], self._is_unordered.tolist()
@@ -142,6 +164,32 @@ def group_rows(table: Tensor, places: Tensor, classes: Tensor, leaves: Tensor) -
             group[own] += n_before
             n_before = int(group[own].max()) + 1
     return group
+
+
+def neighbourhoods(points: Tensor, group: Tensor) -> Tensor:
+    """Return [groups, 10] rows that lie together, in proportion to the number of ``points``.
+
+    None shares more than half its rows with another, or with a ``group``. So the difference of any
+    two is still a sum over ten rows or more.
+    """
+    from scipy.sparse import csr_array, tril
+
+    n, n_wanted = len(points), _OVERLAP * len(points) // GROUP
+    seeds = torch.randperm(n, generator=torch.Generator().manual_seed(0))[: 2 * n_wanted]
+    lengths, found = points.square().sum(1), []
+    for some in seeds.split(max(_CELLS_AT_A_TIME // n, 1)):
+        distances = torch.addmm(lengths, points[some], points.T, alpha=-2).double()
+        distances += torch.arange(n) * 1e-12  # so that no two tie
+        found.append(distances.topk(GROUP, largest=False).indices)
+    nearest, n_groups = torch.cat(found), int(group.max()) + 1
+    owner = torch.cat([group, torch.arange(len(seeds)).repeat_interleave(GROUP) + n_groups])
+    row = torch.cat([torch.arange(n), nearest.flatten()])
+    members = csr_array((np.ones(len(row)), (owner.numpy(), row.numpy())))
+    shared = tril(members @ members.T, -1).tocsr().max(axis=1).toarray().ravel()[n_groups:]
+    apart = nearest[torch.from_numpy(shared <= GROUP // 2)]
+    if not len(apart):  # rows that are all alike: any group of ten will do
+        apart = (group == group.bincount().argmin()).nonzero().T[:, :GROUP]
+    return apart[torch.arange(n_wanted) % len(apart)]  # repeats keep the classes' shares
 
 
 def count(

@@ -37,11 +37,16 @@ class Sequel(NamedTuple):
     cost: Tensor
 
 
-def pair_bytes(belief: Belief) -> int:
-    """Return the memory that looking ahead takes for a node."""
+def node_bytes(belief: Belief, openers: Tensor, has_losses: bool) -> int:
+    """Return about the memory that looking ahead takes for a node."""
     n_classes = min(belief.prior.shape[1], belief.n_leading(0))
-    n = min(belief.outcomes.none, _MOST_OUTCOMES)
-    return 8 * (n * (4 * n * n_classes + 1280) + 3 * 64 * _LONGEST_PLAN * n_classes**2)
+    n_seconds, n_groups = 0, 0
+    if belief.groups and (has_losses or len(openers)):
+        n_seconds = min(belief.outcomes.none, _MOST_OUTCOMES)
+        n_groups = min(len(belief.groups.chances), 64 * n_classes)
+    n_firsts = n_seconds if has_losses else int(belief.outcomes.widths[openers].sum())
+    in_plans = 64 * _LONGEST_PLAN * n_classes**2 * bool(has_losses and belief.normal)
+    return 8 * (n_seconds * (3 * n_firsts * n_classes + n_groups) + 3 * in_plans)
 
 
 def second_read(

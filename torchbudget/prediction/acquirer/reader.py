@@ -54,11 +54,13 @@ class Reader:
         self.inputs = read_policy.inputs_of(rule.policy) if is_own else ()
         self.draws = rule.policy == "random" or "uniform" in self.inputs
         self.can_read = torch.ones_like(belief.varies) if is_own else belief.varies
-        self.looks_ahead = losses is not None or bool(belief.groups and len(openers))
+        looks_ahead = losses is not None or bool(belief.groups and len(openers))
         # Then each read is the most telling, whatever the limits.
-        self.is_plain = listed.is_flat() and not self.looks_ahead
+        self.is_plain = listed.is_flat() and not looks_ahead
         self.goes_by_bins = belief.normal is None and "values" not in self.inputs
-        self.node_bytes = belief.node_bytes + lookahead.pair_bytes(belief) * self.looks_ahead
+        self.node_bytes = belief.node_bytes + lookahead.node_bytes(
+            belief, openers, losses is not None
+        )
         self.early_choices: dict[tuple[Any, ...], int] = {}  # for rows that come one at a time
 
     def start(self) -> Nodes:
