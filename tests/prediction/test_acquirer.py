@@ -232,6 +232,17 @@ def test_a_row_alone_reads_as_it_does_among_many_where_groups_are_drawn(n_classe
     torch.testing.assert_close(fetched(acquirer, x[200:])[0].float(), acquirer(x[200:])[:, 0])
 
 
+@pytest.mark.parametrize("spread", [0, 1])
+def test_overlapping_groups_differ_by_ten_rows_or_not_at_all(spread):
+    points = spread * torch.randn(300, 3, generator=torch.Generator().manual_seed(0))
+    group = points[:, 0].argsort(stable=True).argsort() // 10
+    nearest = grouping.neighbourhoods(points, group)
+    members = torch.cat([torch.eye(30)[group].T, torch.zeros(90, 300).scatter_(1, nearest, 1)])
+    apart = torch.cdist(members, members, p=1)
+    assert (members.sum(1) == 10).all()
+    assert ((apart == 0) | (apart >= 10)).all()
+
+
 def test_the_gaussian_matches_its_densities(blobs):
     x = blobs[1][0]
     fitted = moments.of_classes(blobs[1], torch.arange(50) % 3, 3)

@@ -2,6 +2,7 @@ import itertools
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -356,3 +357,14 @@ def test_states_of_format_1_with_names_classes_and_moments_open():
     assert opened["rows"].sizes.tolist() == [10] * 15
     with pytest.raises(ValueError, match="no moments"):
         opened["subset"].set_budget(k=1)
+
+
+def test_states_of_format_3_open_and_predict_as_they_did():
+    stored = load_file(Path(__file__).with_name("predictors-format-3.safetensors"))
+    x = stored["expected.x"]
+    frame = pd.DataFrame(x.numpy(), columns=["a", "b"]).assign(c="u")
+    kinds = {"acquirer": tb.Acquirer, "subset": tb.BestSubset, "early": tb.EarlyExit}
+    for name, kind in kinds.items():
+        state = {k.partition(".")[2]: v for k, v in stored.items() if k.startswith(f"{name}.")}
+        found = kind.from_state_dict(state).predict_proba(frame if name == "acquirer" else x)
+        torch.testing.assert_close(found, stored[f"expected.{name}"], atol=1e-3, rtol=0)

@@ -118,9 +118,8 @@ class Acquirer(AcquirerRuns, version=2):
     def predict(self, x: Any, bought: Any = None) -> Any:
         """Return the classes of least expected loss, or the estimates, [rows, runs]."""
         probabilities, dtype = self._counted(x, bought)
-        return (
-            self._answers(probabilities) if self._coding else self._shown(probabilities).to(dtype)
-        )
+        answers = self._answers(probabilities)
+        return answers if self._coding else answers.to(dtype)
 
     def predict_proba(self, x: Any, bought: Any = None) -> Tensor:
         """Return the probabilities [rows, runs, classes], in the order of ``classes``."""
