@@ -113,7 +113,7 @@ class Table(NamedTuple):
             raise UsageError(
                 f"there is no column {unknown[0]!r}. {known or f'They are {names[:30]}.'}"
             )
-        found = (cells.get(name) for name in names)
+        found: list[Any] = [cells.get(name) for name in names]
         return _Cells(cell.item() if hasattr(cell, "item") else cell for cell in found)
 
 

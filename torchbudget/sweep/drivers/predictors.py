@@ -68,7 +68,7 @@ class PredictorDriver(Driver):
                 f"{job.name} stops once a class is settled, but the target is a quantity."
             )
         for name in ("losses", "confidence"):
-            if not n_classes and np.any(np.not_equal(np.array(keys.get(name), object), None)):
+            if not n_classes and pd.notna(np.array([keys.get(name)], object)).any():
                 raise SettingError(
                     name, keys[name], "that is for classes, and the target is a quantity."
                 )
