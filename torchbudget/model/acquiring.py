@@ -84,8 +84,8 @@ class AcquiringModel(Model):
                     self.class_names and predictor.probabilities(cells),
                 )
             else:
-                outcome = predictor.outcome(cells[None])
-                found = outcome.predictions.item(), self.class_names and outcome.probabilities[0, 0]
+                answer, each, *_ = predictor.outcome(cells[None])
+                found = answer.item(), () if each is None else each[0, 0]
         priced = predictor.predictor if isinstance(predictor, Filled) else predictor
         prices = PriceList(priced.prices, priced.fees, priced.members, priced.is_free)
         known = torch.from_numpy(is_known)

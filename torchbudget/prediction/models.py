@@ -90,8 +90,8 @@ def prices_for(
     own = learner.price_list().to("cpu")
     panels = [(row.nonzero()[:, 0], fee) for row, fee in zip(own.members, own.fees, strict=True)]
     defaults = own.prices, panels, own.is_free.nonzero()[:, 0]
-    prices, panels, free = (d if g is None else g for g, d in zip(given, defaults, strict=True))
-    return price_list(n_features, prices, panels, free, names)
+    chosen: list[Any] = [d if g is None else g for g, d in zip(given, defaults, strict=True)]
+    return price_list(n_features, chosen[0], chosen[1], chosen[2], names)
 
 
 def coding_in(model: Any, n_outputs: int) -> Coding | None:

@@ -63,9 +63,8 @@ class Belief:
 
     def start(self) -> Evidence:
         none = self.outcomes.starts.new_zeros(1)
-        return Evidence(
-            none, self.groups and self.groups.start(), self.normal.start() if self.normal else ()
-        )
+        surprise = self.groups.start() if self.groups else None
+        return Evidence(none, surprise, self.normal.start() if self.normal else ())
 
     def observe(self, before: Evidence, column: Tensor, value: Tensor, outcome: Tensor) -> Evidence:
         _, surprise, normal = before

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from typing import Any
 
 import numpy as np
 import torch
@@ -58,9 +59,8 @@ class Lone:
             has_room = len(path) < _KEPT_DEPTH and len(reader.early_choices) < _MOST_KEPT
             if reader.goes_by_bins and has_room:
                 reader.early_choices[path] = column
-        if column >= 0 and within(self.bill + self.price(column), reader.rule.budget):
-            return column
-        return -1
+        bill: Any = self.bill + self.price(column)  # a float, which spares a tensor
+        return column if column >= 0 and within(bill, reader.rule.budget) else -1
 
     def saving(self, column: int) -> float:
         """Return the loss that this read is expected to spare, with the reads that it leads to."""
