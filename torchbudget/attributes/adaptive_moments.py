@@ -60,6 +60,7 @@ class AdaptiveMoments(BendingLearner, version=3):
 
     phase_end: Tensor
     extra_targets: Tensor
+    target_sums: Tensor
     pair_sums: Tensor
 
     def __init__(

@@ -1,7 +1,7 @@
 """An attribute learner's classes: those of a OneVsRest, or targets that are all of one pair."""
 
 import math
-from typing import Any, Unpack
+from typing import Any, ClassVar, Unpack
 
 import torch
 from torch import Tensor
@@ -24,7 +24,7 @@ class ClassifyingLearner(Learner):
     one that keeps no moments sums the cells that it paid for by class.
     """
 
-    _resizable: tuple[str, ...] = ("class_reads",)  # type: ignore[misc]
+    _resizable: ClassVar[tuple[str, ...]] = ("class_reads",)
     _keeps_moments = False
     _class_slope = pairs.USUAL_SLOPE
 

@@ -55,6 +55,7 @@ class FullInformationLearner(GroupedLearner):
         margins = self._as_margins((mean_x * weight).sum(1) + bias, joint, variance, mean_y)
         # New rows stray further than those that were fitted, by about the share of free weights.
         n_free = (weight != 0).sum(1).minimum(n - 1)
+        assert margins.variance is not None
         return margins._replace(variance=margins.variance * (n + n_free) / (n - n_free))
 
     def _group_step_seconds(self) -> float:

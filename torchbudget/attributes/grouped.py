@@ -173,7 +173,7 @@ class GroupedLearner(SolvedLearner):
         from torchbudget.engines.moments.cpu_rows import RowState, add_row
 
         sums = [getattr(self, name)[0] for name in reversed(self._sums)] + [block.y[0, :0]]
-        state = RowState(*counters, columns, *sums[:2], block.y.new_empty(reads + 1))
+        state = RowState(*counters, columns, sums[0], sums[1], block.y.new_empty(reads + 1))
         return wanted, host.bind(add_row, block, state)
 
 

@@ -102,9 +102,10 @@ class PayingLearner(SolvedLearner):
         return not (self.feature_names or self._stated_names()) and has_names(*self._stated_terms())
 
     def _resolved(self, names: list[str] | None) -> PriceList:
-        if names is None and has_names(*self._stated_terms()):
+        prices, panels, free = self._stated_terms()
+        if names is None and has_names(prices, panels, free):
             return price_list(self.n_features)
-        return price_list(self.n_features, *self._stated_terms(), names)
+        return price_list(self.n_features, prices, panels, free, names)
 
     def _take_terms(self, listed: PriceList) -> None:
         with self._own_mode():
@@ -144,7 +145,8 @@ class PayingLearner(SolvedLearner):
             raise StateError(f"this state has {error}") from None
 
     def _loaded_terms(self, identity: Identity) -> PriceList | None:
-        terms = [(self._options | identity.options)[name] for name in ("prices", "panels", "free")]
+        stated = self._options | identity.options
+        terms = stated["prices"], stated["panels"], stated["free"]
         if not has_names(*terms):
             return None
         names = identity.feature_names or self._stated_names(terms[0])

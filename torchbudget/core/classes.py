@@ -107,7 +107,7 @@ SIGNS = Coding((-1, 1), is_open=True)
 
 
 def check_count(n_classes: Any) -> int:
-    if not isinstance(n_classes, Integral) or not 2 <= n_classes <= MAX_CLASSES:
+    if not isinstance(n_classes, Integral) or not 2 <= int(n_classes) <= MAX_CLASSES:
         reason = f"must be a whole number from 2 to {MAX_CLASSES:,}."
         raise SettingError("n_classes", n_classes, reason)
     return int(n_classes)

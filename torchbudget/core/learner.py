@@ -333,7 +333,8 @@ class Learner(Runs):
         options = {name: value for name, value in identity.options.items() if name in taken}
         options |= {"dtype": saved.dtype, "device": saved.device, "backend": saved.backend}
         with memory.at_most(sum(part.nbytes for part in state.values()) + 2**26):
-            learner = cls(identity.n_features, **cls._settings_in(state), **options)
+            build: Callable[..., Self] = cls  # each subclass has a signature of its own
+            learner = build(identity.n_features, **cls._settings_in(state), **options)
             if saved.is_wrapped:
                 n_classes = classes.check_count(identity.options["n_classes"])
                 cls._become_classifier(learner, Coding.numbered(n_classes))

@@ -91,7 +91,7 @@ class RequestingSampler(Sampler):
             row, (place, coding) = self._waiting_row(ticket), self._class_number(y)
             stepper = self._stepper(row, engine.TELL)
             stepper.y[0] = place if len(stepper.margins) > 1 else 2 * place - 1
-            steps = (
+            steps: tuple[Callable[[], object], ...] = (
                 stepper.tell,
                 partial(self._waiting.pop, ticket),
                 partial(self.__dict__.update, _coding=coding),

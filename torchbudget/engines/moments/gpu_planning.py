@@ -22,7 +22,7 @@ vars(at).update(
         if type(value) in (int, float)
     }
 )
-_SLOTS_AT_ONCE = tl.constexpr(8)
+_SLOTS_AT_ONCE = tl.constexpr(2)  # more would spill registers
 
 
 class Run(NamedTuple):
