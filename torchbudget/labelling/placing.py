@@ -64,7 +64,7 @@ class _Search:
         elif self.cells:
             self.found[is_torn] = NOWHERE
 
-        for line in np.flatnonzero(is_open) if self.cells else ():
+        for line in np.flatnonzero(is_open).tolist() if self.cells else ():
             self.found[line] = self._one_of(agreeing[line], line)
             is_open[line] = not len(agreeing[line])
         if is_open.any() and len(self.cells) > 1:
@@ -104,7 +104,7 @@ class _Search:
         for changed in [*counters, *(name for name in self.cells if name not in counters)]:
             others = [name for name in self.cells if name != changed]
             agreeing = self._agreeing(others)
-            lines = [line for line in np.flatnonzero(is_open) if len(agreeing[line])]
+            lines = [line for line in np.flatnonzero(is_open).tolist() if len(agreeing[line])]
             if not lines:
                 continue
             is_counter = changed in counters

@@ -29,14 +29,14 @@ class Statement:
         self._has_model = learning.n_labels > 0 and (
             self._classes is None or len(self._classes) > 1
         )
-        self._hits, self._bounds = 0, (math.nan, 0.0, 1.0)
+        self._hits, self._bounds = 0, [math.nan, 0.0, 1.0]
         if self._has_model:
             self._progress = quality.progress(model.refitted(learning.in_order(batches)))
         if self._has_model and self._classes and learning.outputs is not None:
             sampled = torch.from_numpy(self._is_sampled)[None]
             counts = quality.counted(model, learning.outputs.argmax(1)[None], sampled)
             self._hits = int(counts.sampled_fairly_right)
-            self._bounds = tuple(map(float, quality.interval(counts, len(learning.members))))
+            self._bounds = list(map(float, quality.interval(counts, len(learning.members))))
         self.n_wanted = self._more_for(width) if width else 0
 
     def lines(self) -> list[str]:
