@@ -79,6 +79,7 @@ class Counting(TorchDispatchMode):
         name, counts = op.overloadpacket.__name__, self._counts
         if orders.sum_depends_on_order(name, args):
             counts.unordered[_line()] += 1
+        result: Any
         if self._reverses_ties and orders.leaves_ties_open(op, args, kwargs or {}):
             result = orders.with_ties_reversed(op, args, kwargs or {})
         else:

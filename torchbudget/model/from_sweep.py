@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from torchbudget.attributes import AdaptiveMoments
 from torchbudget.core.calibration import Confidence
 from torchbudget.data.builtin.images import ImageSource
 from torchbudget.data.file import File
@@ -79,7 +80,7 @@ def _learnt(
     margins: Margins
     if linear:
         margins = Linear.of(*linear)
-    elif hasattr(learner := inner(module), "bent_coefficients"):
+    elif isinstance(learner := inner(module), AdaptiveMoments):
         margins = Bent.of(*learner.bent_coefficients())
     else:
         margins = Radial.of(learner)

@@ -159,7 +159,10 @@ class MarginModel(Model):
 def classes_at(places: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Return the classes at these places, and None for NaN."""
     found, is_empty = classes[np.nan_to_num(places).astype(int)], np.isnan(places)
-    return np.where(is_empty, None, found.astype(object)) if is_empty.any() else found
+    if is_empty.any():
+        found = found.astype(object)
+        found[is_empty] = None
+    return found
 
 
 def _typed(names: tuple[str, ...]) -> np.ndarray:

@@ -48,7 +48,8 @@ class Grouped(_Arrays):
 
     @classmethod
     def of(cls, compact: Compact) -> Self:
-        arrays = dict(zip(_GROUPED_ARRAYS, compact[len(_GROUPED_PARTS) :], strict=True))
+        own = compact[len(_GROUPED_PARTS) :]
+        arrays: dict[str, Any] = dict(zip(_GROUPED_ARRAYS, own, strict=True))
         for name, part in zip(_GROUPED_PARTS, compact, strict=False):
             keys = _KEYS[type(part)].split() if part else ()
             arrays |= {f"{name}.{key}": item for key, item in zip(keys, part or (), strict=True)}

@@ -11,6 +11,7 @@ import pyarrow as pa
 from torchbudget.core.errors import UsageError
 from torchbudget.data.reading.formats import open_sheet
 from torchbudget.data.reading.table import Table
+from torchbudget.model.model import classes_at
 
 ROW, PREDICTION, PROBABILITY = "row", "prediction", "probability"
 _NOT_CSV = (".xlsx", ".xls", ".ods", ".parquet", ".npz", ".json", ".arff", ".safetensors")
@@ -29,10 +30,9 @@ def predictions_frame(
     """
     ours: dict[str, Any] = {PREDICTION: predicted}
     if class_names:
-        places, is_empty = np.nan_to_num(predicted).astype(int), np.isnan(predicted)
-        ours[PREDICTION] = np.where(is_empty, None, np.array(class_names, object)[places])
+        ours[PREDICTION] = classes_at(predicted, np.array(class_names, object))
         if chances is not None:
-            chances = chances.round(6)
+            chances, places = chances.round(6), np.nan_to_num(predicted).astype(int)
             ours[PROBABILITY] = chances[np.arange(len(places)), places]
             ours |= {f"{PROBABILITY}_{n}": c for n, c in zip(class_names, chances.T, strict=True)}
     columns: dict[str, Any] = {ROW: np.arange(len(predicted))}

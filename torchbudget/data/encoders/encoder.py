@@ -80,7 +80,7 @@ class Encoder:
 
         # transformers fills missing weights from the global generator.
         with self.loading(), torch.random.fork_rng(devices=[]):
-            options = SAFELY | {"use_safetensors": True, "dtype": torch.float32}
+            options: dict[str, Any] = SAFELY | {"use_safetensors": True, "dtype": torch.float32}
             network, report = AutoModel.from_pretrained(
                 self.folder, output_loading_info=True, **options
             )

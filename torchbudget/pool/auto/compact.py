@@ -97,10 +97,8 @@ class Compact(NamedTuple):
 
     def _without_rows(self, x: Tensor | Sparse, sample: Tensor, groups: Tensor) -> Self:
         """Keep no row's cell, and too few axes to span the rows."""
-        columns, straight = (
-            scaling.blurred() if isinstance(scaling, Columns) else scaling
-            for scaling in (self.columns, self.straight)
-        )
+        columns = self.columns.blurred() if isinstance(self.columns, Columns) else self.columns
+        straight = self.straight and self.straight.blurred()
         n_axes = max(len(sample) // _ROWS_AN_AXIS, 1)
         centre, axes = self.sphere.centre[:n_axes].clone(), self.sphere.axes[:, :n_axes].clone()
         if self.terms and not columns:
@@ -169,5 +167,5 @@ def _centres(points: Tensor, groups: Tensor) -> Tensor:
     spread = (points - means[groups]).square().mean().sqrt()
     n_centres = min(_N_CENTRES, (1 + _MORE_A_ROW) * len(points))
     more = means.repeat(max(n_centres // len(means) - 1, 0), 1)
-    noise = graph.fixed_noise(*more.shape, points.device) * 12**0.5  # of variance 1
+    noise = graph.fixed_noise(len(more), more.shape[1], more.device) * 12**0.5  # of variance 1
     return normalize(torch.cat([means, more + noise * spread]))
