@@ -45,6 +45,7 @@ def count(work: Callable[[], object]) -> Counts:
     with (
         mock.patch.object(gpu, "launch") as launch,
         mock.patch.object(Engine, "__call__", without_values),
+        mock.patch.object(Engine, "choose", return_value="triton"),
         pretend_card(90),
         Waits(),
     ):

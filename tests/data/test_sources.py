@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from torchbudget.core import registry
+from torchbudget import registry
 from torchbudget.core.description import describe
 from torchbudget.data import SOURCES, DataError, load
 

@@ -201,15 +201,13 @@ class AdaptiveMoments(BendingLearner, version=3):
         return parts.Record(fault, self.k.new_full((self.n_runs, n_steps, width), -1))
 
     def _step_seconds(self, block: Block) -> float:
-        k = float(self._settings().reads.double().square().mean().sqrt()) + len(
-            self._options["free"]
-        )
+        settings = self._settings()
+        k = float(settings.reads.double().square().mean().sqrt()) + len(self._options["free"])
         seconds = 5e-8 * (k + 2) + 1e-8 * min(k, parts.count_slots(self.pair_sums)) ** 2
-        return seconds * (1 if self._has_kernel(block) else 20)
+        return seconds * (1 if self._has_kernel(block, settings) else 20)
 
-    def _has_kernel(self, block: Block) -> bool:
+    def _has_kernel(self, block: Block, settings: parts.Settings) -> bool:
         def call() -> tuple[Any, ...]:
-            settings = self._settings()
             record = self._record(settings, self.seed.new_full((self.n_runs, 2), -1), 0)
             return block, settings, self._gather(parts.State), record, parts.Variant(0)
 

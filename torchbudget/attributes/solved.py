@@ -9,15 +9,13 @@ from torchbudget.attributes.base import AttributeBuyer, AttributeOptions
 from torchbudget.core import memory
 from torchbudget.core.saving import Identity
 from torchbudget.core.settings import PerRun
-from torchbudget.engines.block import Block
 from torchbudget.engines.moments.solvers import solve_if_stale
-
-_PLAIN_CUDA_LANES = 32
 
 
 class SolvedLearner(AttributeBuyer):
     """Solves once after each change of the moments. The solution is a cache, and is not saved."""
 
+    _card_lanes = 32  # much of its work is plain torch, which gains less from a card
     _solver: str
     _solver_reads: tuple[str, ...]  # the buffers that it takes, in order
 
@@ -79,10 +77,3 @@ class SolvedLearner(AttributeBuyer):
     def _loaded(self, state: dict[str, Tensor], identity: Identity) -> None:
         super()._loaded(state, identity)
         self._forget_solution()
-
-    def _step_cost(self, block: Block) -> tuple[float, int]:
-        """Plain torch takes many steps at once here, but gains less from a card than a kernel."""
-        seconds, fewest = super()._step_cost(block)
-        if self.device.type == "cuda":
-            seconds = max(seconds, self.n_runs * self._step_seconds(block) / _PLAIN_CUDA_LANES)
-        return seconds, fewest

@@ -23,7 +23,6 @@ from torchbudget.engines.block import Block
 from torchbudget.engines.engine import BACKENDS
 
 _PIECE_SECONDS = 0.8
-_CUDA_LANES = 256  # about how many threads of a CPU a card is worth
 # A step in plain torch is some hundreds of calls, each of which costs more on a card.
 _PLAIN_STEP_SECONDS, _PLAIN_STEP_SECONDS_ON_A_CARD, _PLAIN_BYTES_A_SECOND = 8e-4, 4e-3, 3e8
 
@@ -60,6 +59,7 @@ class Learner(Runs):
     _default_dtype: ClassVar[torch.dtype] = torch.float32
     _takes_signals: ClassVar[bool] = False  # within a piece, which it then drops whole
     _least_piece: ClassVar[int] = 128  # steps: each call of a kernel costs a pass over the state
+    _card_lanes: ClassVar[int] = 256  # about how many threads of a CPU a card is worth
 
     backend: str
     longest_piece = 2**62  # steps; a check lowers it, to cut a short stream as a long one is cut
@@ -246,7 +246,7 @@ class Learner(Runs):
     def _step_cost(self, block: Block) -> tuple[float, int]:
         """Return a rough bound on a step of all the runs, and the fewest steps worth a call."""
         is_on_card = self.device.type == "cuda"
-        lanes = _CUDA_LANES if is_on_card else torch.get_num_threads()
+        lanes = self._card_lanes if is_on_card else torch.get_num_threads()
         if self._is_plain(block):
             calls = _PLAIN_STEP_SECONDS_ON_A_CARD if is_on_card else _PLAIN_STEP_SECONDS
             return calls + self.n_runs * sum(self._footprint(0)) / _PLAIN_BYTES_A_SECOND / lanes, 1
