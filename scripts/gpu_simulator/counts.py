@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 import torchbudget
 from scripts.gpu_simulator import orders
@@ -77,8 +77,9 @@ class Counting(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, counts = op.overloadpacket.__name__, self._counts
-        if orders.sum_depends_on_order(name, args):
-            counts.unordered[_line()] += 1
+        with _disable_current_modes():  # a trace must not take in this look at the values
+            if orders.sum_depends_on_order(name, args):
+                counts.unordered[_line()] += 1
         result: Any
         if self._reverses_ties and orders.leaves_ties_open(op, args, kwargs or {}):
             result = orders.with_ties_reversed(op, args, kwargs or {})

@@ -9,7 +9,10 @@ _EXACT_BELOW = {torch.float32: 2**12, torch.float64: 2**32}  # small whole numbe
 
 
 def sum_depends_on_order(name: str, args: Any) -> bool:
-    """Return whether some cell of an atomic sum has three terms that could round."""
+    """Return whether some cell of an atomic sum has three terms that could round.
+
+    Copies of one term are added alike in any order.
+    """
     name = name.removesuffix("_")
     if name == "bincount" and len(args) > 1 and args[1] is not None:
         name, args = "index_add", (args[1].new_zeros(int(args[0].max()) + 1), 0, *args[:2])
@@ -22,8 +25,15 @@ def sum_depends_on_order(name: str, args: Any) -> bool:
     every = torch.cat([target.flatten(), terms.flatten()]).nan_to_num(0, 0, 0)
     if every.frac().eq(0).all() and every.abs().max() < _EXACT_BELOW.get(terms.dtype, 0):
         return False
-    count = torch.index_add if name == "index_add" else torch.scatter_add
-    return bool(count(target.ne(0).long(), dim, index, terms.ne(0).long()).max() > 2)
+    if name == "index_add":
+        shape = [-1 if axis == dim % terms.dim() else 1 for axis in range(terms.dim())]
+        index = index.long().view(shape).expand_as(terms)
+    n_terms = target.ne(0).long().scatter_add(dim, index, terms.ne(0).long())
+    least, most = (
+        target.scatter_reduce(dim, index, terms, end, include_self=False)
+        for end in ("amin", "amax")
+    )
+    return bool(((n_terms > 2) & (least != most)).any())
 
 
 def leaves_ties_open(op: Any, args: Any, kwargs: Any) -> bool:

@@ -263,7 +263,7 @@ def test_a_users_module_is_never_imported(swept, command, monkeypatch):
     ):
         score = results["test_error"][(results["kernel"] == kind) & (results["seed"] == 3)].item()
         assert (quietly(model, test) != test["sick"]).mean() == pytest.approx(score)
-    assert isinstance(load_run("out", learner="ridge", seed=3, replay=True), tb.Ridge)
+    assert isinstance(load_run("out", learner="ridge", seed=3, replay=True).learner, tb.Ridge)
     code, _, err = command("predict", "out", "patients.csv", "--where", "kernel=rbf")
     assert (code, "model_rules" in err, "model_rules" in sys.modules) == (2, True, False)
 
