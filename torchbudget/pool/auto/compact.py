@@ -23,7 +23,7 @@ from torchbudget.pool.auto.scaling import Columns, TermWeights, Vectors
 from torchbudget.pool.auto.sparse import Sparse, count_rows
 
 SMALLEST_GROUP = 10
-_N_CENTRES = 2000  # in a small pool each group gets several, scattered about its mean
+_N_CENTRES = 2000  # or two a group: its mean, and others scattered about that
 _SHARPNESS = 0.5  # of the kernel, beside the pool's own
 _REG = 1e-3
 _ROWS_AN_AXIS = 4
@@ -166,6 +166,6 @@ def _centres(points: Tensor, groups: Tensor) -> Tensor:
     means = _means(points, groups)
     spread = (points - means[groups]).square().mean().sqrt()
     n_centres = min(_N_CENTRES, (1 + _MORE_A_ROW) * len(points))
-    more = means.repeat(max(n_centres // len(means) - 1, 0), 1)
+    more = means.repeat(max(n_centres // len(means) - 1, 1), 1)
     noise = graph.fixed_noise(len(more), more.shape[1], more.device) * 12**0.5  # of variance 1
     return normalize(torch.cat([means, more + noise * spread]))
