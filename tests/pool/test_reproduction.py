@@ -70,9 +70,11 @@ def test_rare_topics_beside_logistic_regression(task):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", ["a9a", "Spambase", "red wine"])
-def test_unscaled_tables_beside_a_linear_model(task, name):
-    table = task(name, 10)._replace(budgets=(20, 100))
+@pytest.mark.parametrize(("name", "n_runs"), [("a9a", 10), ("Spambase", 10), ("red wine", 60)])
+def test_unscaled_tables_beside_a_linear_model(task, name, n_runs, monkeypatch):
+    # On red wine the lead at 100 labels is about one standard error of ten runs.
+    monkeypatch.setattr(tasks, "_N_RUNS", n_runs)
+    table = task(name, n_runs)._replace(budgets=(20, 100))
     lead = means(curves.pool_curve(table)) - means(curves.linear_curve(table, "random"))
     lead *= 1 if table.n_classes else -1
     assert lead[100] > 0
@@ -80,9 +82,10 @@ def test_unscaled_tables_beside_a_linear_model(task, name):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", ["Spambase", "Reuters"])
-def test_probabilities_on_real_rows(task, name):
-    found = pd.DataFrame(quality.probabilities(task(name, 5)))
+@pytest.mark.parametrize(("name", "n_runs"), [("Spambase", 20), ("Reuters", 5)])
+def test_probabilities_on_real_rows(task, name, n_runs):
+    # On Spambase one run's gap has a deviation of over three points.
+    found = pd.DataFrame(quality.probabilities(task(name, n_runs)))
     found = found[found["labels"] >= 100]
     assert (found["log loss"] < found["a constant's"]).all()
     off = found[found["gap"].abs() > 3]

@@ -14,7 +14,7 @@ from torchbudget.labels import OneVsRest
 from torchbudget.sklearn import sureness
 from torchbudget.sklearn.wrapper import FLOATS, Classifier
 
-_FEWEST_LABELS, _TELLING_INFORMATION = 20, 15.0
+_FEWEST_LABELS, _TELLING_INFORMATION = 20, 6.0
 
 
 class SelectiveSamplingClassifier(Classifier):
