@@ -187,10 +187,14 @@ def test_the_state_holds_no_row_and_no_rare_word():
 
 @pytest.mark.long
 def test_probabilities_hold_at_any_number_of_reads():
-    random = np.random.default_rng(0)
-    y = random.integers(3, size=4000)
-    shared = random.standard_t(4, size=(4000, 8)) + random.normal(size=(3, 8))[y] / 2
-    x = shared.repeat(10, 1) + random.normal(size=(4000, 80))
-    tool = tb.Acquirer(x[:2000], y[:2000], k=[1, 3, 10, 40, 80])
-    sureness, guess = tool.predict_proba(x[2000:]).max(2)
-    assert (sureness.mean(0) - (guess.numpy() == y[2000:, None]).mean(0)).abs().max() < 0.03
+    # Chance alone puts one such table's gap about two points off, so this takes the mean of four.
+    gaps = []
+    for seed in range(4):
+        random = np.random.default_rng(seed)
+        y = random.integers(3, size=4000)
+        shared = random.standard_t(4, size=(4000, 8)) + random.normal(size=(3, 8))[y] / 2
+        x = shared.repeat(10, 1) + random.normal(size=(4000, 80))
+        tool = tb.Acquirer(x[:2000], y[:2000], k=[1, 3, 10, 40, 80])
+        sureness, guess = tool.predict_proba(x[2000:]).max(2)
+        gaps.append(sureness.mean(0).numpy() - (guess.numpy() == y[2000:, None]).mean(0))
+    assert np.abs(np.mean(gaps, 0)).max() < 0.03

@@ -84,6 +84,18 @@ def test_labels_of_0_and_1_give_the_same_probabilities(task):
     torch.testing.assert_close(*outputs, atol=1e-3, rtol=0)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize(("classes", "most"), [(range(10), 0.08), ([3, 5], 0.04)])
+def test_confidence_is_near_accuracy_though_most_pairs_were_never_read(data_file, classes, most):
+    data = tb.data.load("mnist", root=data_file("MNIST").parent, classes=list(classes))
+    learner = tb.AdaptiveMoments(784, k=4, n_examples=len(data.y))
+    learner = tb.OneVsRest(learner, 10) if len(classes) > 2 else learner
+    learner.learn(data.x, data.y)
+    tool, x, y = tb.Acquirer(learner, k=[1, 4, 16]), data.x_test[:2000], data.y_test[:2000]
+    accuracy = (tool.predict(x) == y[:, None]).double().mean(0)
+    assert (tool.predict_proba(x).amax(2).mean(0) - accuracy).abs().max() < most
+
+
 def test_what_cannot_stand_for_rows_is_named(task):
     x, y = task
     for build, message in [

@@ -100,7 +100,7 @@ def summarise(linear: Linear, x: Tensor, target: Target) -> list[Sample]:
 
 def from_own_moments(model: Any, device: torch.device) -> list[Sample]:
     samples = []
-    for columns, mean, loading, residual, target_mean, spread in zip(
+    for columns, mean, loading, residual, target_mean, spread, _ in zip(
         *(part.to(device) for part in own_moments(model)), strict=True
     ):
         covariance = spread @ loading

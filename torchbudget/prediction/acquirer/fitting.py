@@ -40,7 +40,7 @@ _STEPS: tuple[tuple[str, tuple[Any, ...]], ...] = (
 _BLENDS = {0.5: 1.0, 0.25: 1.003, 0.75: 1.003, 0.0: 1.008, 1.0: 1.008}
 _NEGLIGIBLE = 0.02  # of the loss with no read
 _FOLDS = 5
-_HELD_OUT = 1200
+_HELD_OUT, _HELD_OUT_IF_LARGE = 2400, 1200  # rows; 2,400 show an accuracy to within a point
 _WALKED = 32  # reads; deeper calibration takes the same columns of every row
 _ROWS_AT_A_TIME = 256
 _POWERS = [2 ** (n / 8) for n in range(-24, 9)]
@@ -200,8 +200,9 @@ class _Fold:
 class _Tuner:
     def __init__(self, rows: Rows) -> None:
         (n, d), self.rows = rows.x.shape, rows
-        every = max(_FOLDS, n // _HELD_OUT)
-        n_folds = 1 if every > _FOLDS else min(_FOLDS, n, -(-_HELD_OUT * every // n))
+        n_held = _HELD_OUT_IF_LARGE if n * d > LARGE else _HELD_OUT
+        every = max(_FOLDS, n // n_held)
+        n_folds = 1 if every > _FOLDS else min(_FOLDS, n, -(-n_held * every // n))
         fold, depths = torch.arange(n) % every, sorted({min(depth, d) for depth in DEPTHS})
         shallow, self.deep = [n for n in depths if n <= _WALKED], [n for n in depths if n > _WALKED]
         held = [(fold == number).nonzero()[:, 0] for number in range(n_folds)]

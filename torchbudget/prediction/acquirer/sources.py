@@ -24,8 +24,8 @@ TASKS = (None, "regression", "classification", "multiclass", "binary")
 
 _CELLS_AT_A_TIME = 2**19
 _MOST_SLICES = 32
-# A learner has no rows to hold out. These suit held-out rows of nine other tasks best on the whole.
-_LEARNER_POWERS = [1.1 * depth**-0.11 for depth in DEPTHS]
+# A learner has no rows to hold out. These, and `_for_a_few_reads`, suit other tasks' held-out rows.
+_LEARNER_POWERS = [1.3 * depth**-0.1 for depth in DEPTHS]
 
 
 class Source(NamedTuple):
@@ -142,7 +142,7 @@ def _from_learner(model: Any, y: Any, task: str | None) -> Source:
 
 
 def _moments_of(coding: Coding | None, span: tuple[float, float], *law: Tensor) -> Moments:
-    columns, mean, loading, residual, target_mean, spread = law
+    columns, mean, loading, residual, target_mean, spread, widening = law
     limits = mean.new_tensor([[-LARGEST_VALUE], [LARGEST_VALUE]]).expand(2, len(mean))
     if coding is None:
         cross, width = spread @ loading, span[1] - span[0]
@@ -155,4 +155,19 @@ def _moments_of(coding: Coding | None, span: tuple[float, float], *law: Tensor) 
         targets = mean.new_tensor(coding.classes)[:, None]
         share = ((target_mean - targets[0]) / (targets[1] - targets[0])).clamp(0, 1)
         shares = torch.cat([1 - share, share])
-    return Moments(columns, shares, mean + (targets - target_mean) @ loading, residual, limits)
+    apart = (targets - target_mean) @ loading
+    within = _for_a_few_reads(residual, widening, shares @ apart.square())
+    return Moments(columns, shares, mean + apart, within, limits)
+
+
+def _for_a_few_reads(residual: Tensor, widening: Tensor, between: Tensor) -> Tensor:
+    """Return the covariance within a class, given each column's variance ``between`` them.
+
+    The learner widens a column that it knows poorly, lest the errors of hundreds add up. A few
+    reads tell more than that allows, so most of it is undone. But where the telling columns were
+    widened at all, the law is far from normal or misses correlations, and all evidence counts less.
+    """
+    merit = (between * widening / residual.diagonal()).square() + 1e-100
+    usual = (merit @ widening.log() / merit.sum()).exp().clamp_min(1)
+    scale = widening**-0.375
+    return residual * scale * scale[:, None] / (0.6 + 0.4 * usual**-6)

@@ -51,7 +51,8 @@ def _gaussian(*buffers: Tensor) -> Gaussian:
     mean_y, deviation_y = target_moments(sums)
     target = mean_y + sums.target_sums[:, ORIGIN, None], deviation_y[..., None] ** 2
     residual = covariance.in_raw_units(noise, own.unit)
-    return Gaussian(tracked, mean, own.slope[:, None], residual, *target)
+    widening = noise.diagonal(dim1=1, dim2=2)
+    return Gaussian(tracked, mean, own.slope[:, None], residual, *target, widening)
 
 
 def _fit(sums: Sums) -> tuple[Tensor, Columns, Tensor, Tensor]:

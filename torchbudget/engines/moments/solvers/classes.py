@@ -90,7 +90,8 @@ def _gaussian(*buffers: Tensor) -> Gaussian:
     )
     target_covariance = shares.diag_embed() - shares[:, None] * shares[..., None]
     residual = covariance.in_raw_units(noise, own.unit)
-    return Gaussian(table.tracked, mean, loading, residual, shares, target_covariance)
+    widening = noise.diagonal(dim1=1, dim2=2)
+    return Gaussian(table.tracked, mean, loading, residual, shares, target_covariance, widening)
 
 
 def _fit(

@@ -44,6 +44,7 @@ class Gaussian(NamedTuple):
     residual: Tensor  # [runs, slots, slots]: the noise's covariance, positive definite
     target_mean: Tensor  # [runs, targets]
     target_covariance: Tensor  # [runs, targets, targets]
+    widening: Tensor  # [runs, slots]: each noise's variance, over that which the reads show
 
 
 class Table(NamedTuple):
