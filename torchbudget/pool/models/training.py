@@ -16,7 +16,7 @@ from torchbudget.pool.models.base import Settings
 State: TypeAlias = dict[str, Tensor]  # parameters, then buffers
 
 MOST_ROWS = 256  # in one step. More labels are shuffled into equal batches
-_BETAS, _EPSILON = (0.9, 0.999), 1e-8
+_ADAM: dict[str, Any] = dict(beta1=0.9, beta2=0.999, eps=1e-8, amsgrad=False, maximize=False)
 _LANES = 64  # a run's parameters fill whole vectors, so they round alike in any batch
 _DROPOUTS = {
     functional.dropout: 0,  # how many trailing axes share a draw
@@ -82,11 +82,11 @@ def train(network: nn.Module, first: State, lesson: Lesson, settings: Settings, 
 
     for x, targets in _batches(lesson, int(settings["epochs"][0]), way.dtype):
         outputs = (torch.vmap(one) if way.by_vmap else alone)(state, x, keys)
-        outputs = outputs.reshape(targets.numel(), -1)
+        outputs = outputs.reshape(*targets.shape, -1).mT  # a softmax is slow along a short last axis
         if lesson.has_classes:
-            loss = functional.cross_entropy(outputs, targets.flatten().long(), reduction="sum")
+            loss = -outputs.log_softmax(1).gather(1, targets.long()[:, None]).sum()
         else:
-            loss = (outputs[:, 0] - targets.flatten()).square().sum()
+            loss = (outputs[:, 0] - targets).square().sum()
         loss = loss / targets.shape[1]
         optimiser.step(torch.autograd.grad(loss, optimiser.parameters, allow_unused=True))
     return {name: part.detach().to(first[name].dtype).contiguous() for name, part in state.items()}
@@ -115,9 +115,9 @@ class _AdamW:
     """torch's, with a rate and a decay for each run, on one flat tensor."""
 
     def __init__(self, parameters: list[Tensor], turned: list[bool], settings: Settings) -> None:
-        sizes, lr = [part[0].numel() for part in parameters], settings["lr"][:, None]
+        sizes = [part[0].numel() for part in parameters]
         sizes.append(-sum(sizes) % _LANES)
-        self._flat = parameters[0].new_zeros(len(lr), sum(sizes))
+        self._flat = parameters[0].new_zeros(len(parameters[0]), sum(sizes))
         self._gradient, self._mean, self._square = (torch.zeros_like(self._flat) for _ in range(3))
 
         def views(flat: Tensor) -> list[Tensor]:
@@ -126,21 +126,22 @@ class _AdamW:
 
         pairs = zip(views(self._flat), parameters, strict=True)
         self.parameters = [own.copy_(part).detach().requires_grad_() for own, part in pairs]
-        self._gradients, self._n_steps = views(self._gradient), 0
-        self._lr = lr.to(self._flat.dtype)
-        self._shrink = (1 - lr * settings["weight_decay"][:, None]).to(self._flat.dtype)
+        self._gradients, self._n_steps = views(self._gradient), self._flat.new_zeros(()).float()
+        rates = torch.stack([settings["lr"], settings["weight_decay"]], 1)
+        rates, counts = rates.unique_consecutive(dim=0, return_counts=True)
+        flats = self._flat, self._gradient, self._mean, self._square
+        stretches = (flat.split(counts.tolist()) for flat in flats)
+        self._alike = list(zip(rates.tolist(), *stretches, strict=True))
 
     @torch.no_grad()
     def step(self, gradients: tuple[Tensor | None, ...]) -> None:
         for own, gradient in zip(self._gradients, gradients, strict=True):
             own.zero_() if gradient is None else own.copy_(gradient)
         self._n_steps += 1
-        first, second = (1 - beta**self._n_steps for beta in _BETAS)
-        self._mean.lerp_(self._gradient, 1 - _BETAS[0])
-        self._square.mul_(_BETAS[1]).addcmul_(self._gradient, self._gradient, value=1 - _BETAS[1])
-        step = torch.sqrt(self._square, out=self._gradient).add_(_EPSILON * second**0.5)
-        torch.div(self._mean, step, out=step)
-        self._flat.mul_(self._shrink).addcmul_(step, self._lr, value=-(second**0.5) / first)
+        # This is the kernel of AdamW(fused=True), whose class takes seconds to import.
+        for (lr, decay), *parts in self._alike:
+            lists = [[part] for part in parts]
+            torch._fused_adamw_(*lists, [], [self._n_steps], lr=lr, weight_decay=decay, **_ADAM)
 
 
 class _OwnDropout(TorchFunctionMode):
