@@ -48,9 +48,11 @@ def _variance(work: Work, s: Parts, index: int) -> float:
     x, inverse = work.window.x[uint64(index)], work.inverse[uint64(s.run)]
     n = len(inverse)
     for start in range(0, n, WIDTH):
-        sums = simd.splat(0.0)
-        for row in range(n):
-            sums = multiply_add(simd.load_up_to(inverse, row * n + start, n - start), x[row], sums)
+        a = b = c = d = simd.splat(0.0)
+        for row in range(n):  # four sums take turns, so that none waits for itself
+            entries = simd.load_up_to(inverse, row * n + start, n - start)
+            a, b, c, d = b, c, d, multiply_add(entries, x[row], a)
+        sums = multiply_add(multiply_add(a, 1.0, b), 1.0, multiply_add(c, 1.0, d))
         simd.store(work.gain, start, sums)
     return dense.dot(x, 0, work.gain, 0, len(x))
 
@@ -69,7 +71,8 @@ def _store(work: Work, s: Parts, index: int, margins: Array, steps: Array, v: fl
             at, left = row * n + start, n - start
             old = simd.load_up_to(inverse, at, left)
             simd.store_up_to(inverse, at, left, multiply_add(entries, -root[row], old))
-    cpu_run.tighten_spread(s, inverse)
+    if not s.stored & 7:  # the bound falls slowly, and an older one still holds
+        cpu_run.tighten_spread(s, inverse)
 
 
 @inlined
