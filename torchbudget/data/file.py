@@ -184,9 +184,9 @@ class File(ReadingKeys, Source):
         y, task, class_names = as_task(target, self.task, positive, subject)
         if task != "binary":
             return Labels(y, task, class_names, ())
+        sides = np.sign(np.bincount(target.y.astype(np.intp), y))
         minus, plus = (
-            listed(target.names[int(code)] for code in np.flatnonzero(np.bincount(side)))
-            for side in (target.y[y == sign].astype(np.intp) for sign in (-1, 1))
+            listed(target.names[code] for code in np.flatnonzero(sides == sign)) for sign in (-1, 1)
         )
         note = f"For {subject}, +1 stands for {plus} and -1 for {minus}."
         return Labels(y, task, class_names, (note,))
