@@ -1,5 +1,6 @@
 """The keys that say how a user's file is read, and the errors that name them."""
 
+import itertools
 import json
 import re
 import unicodedata
@@ -126,8 +127,9 @@ class Reading:
 
     @property
     def guessed(self) -> list[str]:
-        reasons = dict.fromkeys(reason for own in self.reasons.values() for reason in own)
-        return [f"{reason} This was done." for reason in reasons]
+        """Free text is left out, since a shorter note names its columns."""
+        kept = (own for key, own in self.reasons.items() if key != "free_text")
+        return [f"{reason} This was done." for reason in dict.fromkeys(itertools.chain(*kept))]
 
     def knows(self, cells: Iterable[str]) -> bool:
         """Return whether one of these cells is a name that the header should hold."""

@@ -16,7 +16,7 @@ from torchbudget.pool.models.base import Settings
 State: TypeAlias = dict[str, Tensor]  # parameters, then buffers
 
 MOST_ROWS = 256  # in one step. More labels are shuffled into equal batches
-_ADAM: dict[str, Any] = dict(beta1=0.9, beta2=0.999, eps=1e-8, amsgrad=False, maximize=False)
+_ADAM: Any = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
 _LANES = 64  # a run's parameters fill whole vectors, so they round alike in any batch
 _DROPOUTS = {
     functional.dropout: 0,  # how many trailing axes share a draw
@@ -82,7 +82,7 @@ def train(network: nn.Module, first: State, lesson: Lesson, settings: Settings, 
 
     for x, targets in _batches(lesson, int(settings["epochs"][0]), way.dtype):
         outputs = (torch.vmap(one) if way.by_vmap else alone)(state, x, keys)
-        outputs = outputs.reshape(*targets.shape, -1).mT  # a softmax is slow along a short last axis
+        outputs = outputs.reshape(*targets.shape, -1).mT  # softmax is slow along a short last axis
         if lesson.has_classes:
             loss = -outputs.log_softmax(1).gather(1, targets.long()[:, None]).sum()
         else:
