@@ -242,9 +242,9 @@ def _outcome(duel: _Duel) -> str:
     ends = row["low"], row["high"]
     if row["lead"] < 0:
         names, scores, spent, ends = names[::-1], scores[::-1], spent[::-1], (-ends[1], -ends[0])
-    ours, theirs, by, low, high = to_precision(
-        (ends[1] - ends[0]) / 2, *scores, abs(row["lead"]), *ends
-    )
+    # However wide the interval, a score keeps two digits.
+    half = min((ends[1] - ends[0]) / 2, max(map(abs, scores)) or np.inf)
+    ours, theirs, by, low, high = to_precision(half, *scores, abs(row["lead"]), *ends)
     both = f"{title(ranking.measure.column)} {ours} against {theirs}"
     if row["unlike_spending"]:
         lower = amount(min(row["spent"], row["other_spent"]))
