@@ -81,4 +81,5 @@ def replace_section(page: Path, text: str, name: str = "") -> None:
     """Replace what stands between ``<!-- measured NAME -->`` and the next closing mark."""
     mark = " ".join(["<!-- measured", *name.split(), "-->\n"])
     section = re.compile(rf"(?<={re.escape(mark)}).*?(?=<!-- /measured -->)", re.DOTALL)
-    page.write_text(section.sub(lambda _: text, page.read_text("utf-8")), "utf-8")
+    # After an empty match, a second one would start at the same place and take the next section.
+    page.write_text(section.sub(lambda _: text, page.read_text("utf-8"), count=1), "utf-8")

@@ -80,11 +80,10 @@ def test_an_unknown_workload_is_refused_with_the_choices(capsys):
     assert "SS, d = 16" in capsys.readouterr().err
 
 
-def test_only_the_measured_section_of_the_page_is_replaced(tmp_path):
+@pytest.mark.parametrize("old", ["old\n", ""])
+def test_only_the_measured_section_of_the_page_is_replaced(tmp_path, old):
     page = tmp_path / "page.md"
-    text = (
-        "<!-- measured a -->\n{}\n<!-- /measured -->\n<!-- measured a b -->\n<!-- /measured -->\n"
-    )
-    page.write_text(text.format("old"))
+    text = "<!-- measured a -->\n{}<!-- /measured -->\n<!-- measured a b -->\n<!-- /measured -->\n"
+    page.write_text(text.format(old))
     output.replace_section(page, "new \\1\n", "a")
-    assert page.read_text() == text.format("new \\1")
+    assert page.read_text() == text.format("new \\1\n")
