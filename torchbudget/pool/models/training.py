@@ -139,9 +139,9 @@ class _AdamW:
             own.zero_() if gradient is None else own.copy_(gradient)
         self._n_steps += 1
         # This is the kernel of AdamW(fused=True), whose class takes seconds to import.
-        for (lr, decay), *parts in self._alike:
-            lists = [[part] for part in parts]
-            torch._fused_adamw_(*lists, [], [self._n_steps], lr=lr, weight_decay=decay, **_ADAM)
+        for (lr, decay), flat, gradient, mean, square in self._alike:
+            tensors = [flat], [gradient], [mean], [square]
+            torch._fused_adamw_(*tensors, [], [self._n_steps], lr=lr, weight_decay=decay, **_ADAM)
 
 
 class _OwnDropout(TorchFunctionMode):
