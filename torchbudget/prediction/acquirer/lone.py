@@ -103,6 +103,7 @@ class _OnTheHost(Lone):
         self._prior, self._bought = groups.prior.numpy()[0], self._nodes.bought.numpy()[0]
         self._surprise, self._n_seen = np.zeros_like(self._prior), 0
         self._running = np.zeros(len(self._prior) + 1)
+        self._sums = torch.from_numpy(self._running[1:])
 
     def _node(self) -> Nodes:
         n_seen = self._nodes.evidence.n_seen + self._n_seen
@@ -120,8 +121,8 @@ class _OnTheHost(Lone):
     def _choose(self) -> int:
         groups, running = self._groups, self._running
         logits = self._surprise / np.float32(groups.divisor(self._n_seen)) + self._prior
-        logits -= logits.max()
-        np.exp(np.maximum(logits, -80, out=logits), out=logits).cumsum(dtype=float, out=running[1:])
+        # Over all the groups, torch's loops take a third of the time of NumPy's.
+        self._sums.copy_(torch.from_numpy(logits).softmax(0)).cumsum_(0)
         at_ends, (n_leading, n_draws) = running[self._ends], draws_at(len(self._path))
         weights = at_ends[1:] - at_ends[:-1]
         leading = (-weights).argsort(kind="stable")[:n_leading]
